@@ -101,8 +101,16 @@ typedef struct ls_transform_list {
     int count;
 } ls_transform_list;
 
+typedef enum ls_data_layout {
+    LS_LAYOUT_AUTO,
+    LS_LAYOUT_CHANNELS_FIRST,
+    LS_LAYOUT_CHANNELS_LAST,
+} ls_data_layout;
+
 typedef struct ls_data_settings {
     char *train, *val, *test;
+    char *inputs, *targets; /* data sets of a plain file */
+    ls_data_layout layout;
     double val_fraction;
     int64_t train_samples, val_samples;
     bool shuffle;
@@ -122,7 +130,7 @@ typedef enum ls_recompute {
 typedef struct ls_train_settings {
     int64_t epochs, steps;         /* at most one is set; training needs one */
     int64_t batch, batch_per_rank; /* likewise */
-    int64_t micro_batch;
+    int64_t micro_batch, norm_batch;
     ls_recompute recompute;
     double clip_norm, clip_value;
     double label_smoothing;
@@ -181,6 +189,7 @@ typedef enum ls_metric {
     LS_METRIC_AUTO,
 } ls_metric;
 typedef enum ls_wire { LS_WIRE_FP32, LS_WIRE_BF16, LS_WIRE_FP16, LS_WIRE_EXACT } ls_wire;
+typedef enum ls_algorithm { LS_ALGORITHM_AUTO, LS_ALGORITHM_MPI, LS_ALGORITHM_OWN } ls_algorithm;
 
 typedef struct ls_settings {
     char *out;
@@ -217,6 +226,7 @@ typedef struct ls_settings {
         double bucket_mb;
         bool overlap;
         ls_wire wire;
+        ls_algorithm algorithm;
         double timeout_minutes;
     } comm;
     struct {

@@ -15,6 +15,8 @@ static const char *const stem_names[] = {"standard", "small", NULL};
 static const char *const frozen_norm_names[] = {"running", "batch", NULL};
 static const char *const recompute_names[] = {"auto", "always", "never", NULL};
 static const char *const wire_names[] = {"fp32", "bf16", "fp16", "exact", NULL};
+static const char *const layout_names[] = {"auto", "channels_first", "channels_last", NULL};
+static const char *const algorithm_names[] = {"auto", "mpi", "own", NULL};
 
 /* The hidden bounds keep numbers within fp32, and counts and their products within int64_t. */
 const ls_range ls_range_positive = {1e-30, 1e30, "above 0"};
@@ -129,6 +131,14 @@ static const ls_key data_keys[] = {
      .help = "The split to validate on."},
     {KEY("test", PATH, data.test), .incidental = true,
      .help = "The split that the final weights are scored on, when training ends."},
+    {KEY("inputs", WORD, data.inputs), .incidental = true,
+     .help = "The data set of a plain file that holds the samples, such as `run/fields`. It is "
+             "found without this where only one fits."},
+    {KEY("targets", WORD, data.targets), .incidental = true,
+     .help = "Likewise, the one that holds the labels."},
+    {KEY("layout", CHOICE, data.layout), .fallback = "auto", .choices = layout_names,
+     .help = "Whether a plain file's samples are `[C, H, W]` or `[H, W, C]`. `auto` tells from "
+             "the shape, and asks where it cannot."},
     {KEY("val_fraction", NUMBER, data.val_fraction), .rival = "val", .range = &ls_range_below_one,
      .help = "Holds a seeded share of `data.train` out for validation."},
     {KEY("train_samples", INTEGER, data.train_samples), .range = &count,
@@ -174,8 +184,10 @@ static const ls_key train_keys[] = {
     {KEY("batch_per_rank", INTEGER, train.batch_per_rank), .rival = "batch", .range = &count,
      .help = "Sets the batch to this times the ranks of the first launch."},
     {KEY("micro_batch", INTEGER, train.micro_batch), .fallback = "auto", .range = &count,
-     .help = "Samples a forward pass, and so a batch norm. Accumulation follows from this and "
-             "the batch. Give a number to have the same run on any number of ranks."},
+     .help = "Samples a forward pass. Accumulation follows from this and the batch. `auto` is a "
+             "whole number of norm batches, and so changes only speed and memory."},
+    {KEY("norm_batch", INTEGER, train.norm_batch), .fallback = "auto", .range = &count,
+     .help = "Consecutive samples that a batch norm takes its statistics over."},
     {KEY("recompute", CHOICE, train.recompute), .fallback = "auto", .choices = recompute_names,
      .incidental = true,
      .help = "Saves memory by applying batch norms and ReLUs again in backward. It changes no "
@@ -336,6 +348,10 @@ static const ls_key comm_keys[] = {
      .help = "The number format in which gradients travel. `bf16` and `fp16` (with `precision: "
              "fp16` only) halve the traffic. `exact` doubles it, and gives the same bits on any "
              "number of ranks; it needs `train.micro_batch` and `threads`."},
+    {KEY("algorithm", CHOICE, comm.algorithm), .fallback = "auto", .choices = algorithm_names,
+     .incidental = true,
+     .help = "The all-reduce between nodes of CPUs: the `mpi` library's, or Lockstep's `own`. "
+             "`auto` is the library's, unless Lockstep's is measured faster at the first launch."},
     {KEY("timeout_minutes", NUMBER, comm.timeout_minutes), .fallback = "30", .range = &span,
      .incidental = true, .help = "How long a rank waits for the others before the run fails."},
 };

@@ -29,6 +29,7 @@ class Lockstep(MakefilePackage, CudaPackage):  # type: ignore[misc]
     depends_on("iconv")
     depends_on("zlib-api")
     depends_on("xxhash@0.8:")
+    depends_on("utf8proc@2")
     depends_on("libjpeg-turbo")
     depends_on("libpng@1.6")
 
