@@ -153,8 +153,8 @@ static bool take_member(scanner *s, const char *key, ls_error *error) {
     return ok;
 }
 
-bool ls_corpus_read_json(ls_corpus *corpus, const char *text, size_t size, ls_error *error) {
-    scanner s = {corpus, text, text, text + size};
+bool ls_corpus_read_json(ls_corpus *corpus, const char *text, ls_error *error) {
+    scanner s = {corpus, text, text, text + strlen(text)};
     if (!take(&s, '{'))
         return ls_refuse(error,
                          "%s: a list, as of results; COCO's and Karpathy's captions are an object "

@@ -195,16 +195,6 @@ static bool add_row(ls_corpus *corpus, row *r, const row_format *format, int lin
            ls_corpus_add(corpus, image, cut(r->fields[format->caption]), line, error);
 }
 
-static void unify_line_ends(char *text) {
-    char *to = text;
-    for (const char *from = text; *from;) {
-        size_t length = *from == '\r' ? ls_line_end_length(from) : 0;
-        *to++ = (char)(length ? '\n' : *from);
-        from += length ? length : 1;
-    }
-    *to = '\0';
-}
-
 typedef struct row_reader {
     ls_corpus *corpus;
     row_format format;
@@ -246,7 +236,6 @@ static bool read_line(row_reader *reader, char *start, char **end, ls_error *err
 }
 
 bool ls_corpus_read_rows(ls_corpus *corpus, char *text, ls_error *error) {
-    unify_line_ends(text);
     const char *text_end = text + strlen(text);
     row_reader reader = {.corpus = corpus, .line = 1};
     bool ok = true;

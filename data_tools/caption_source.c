@@ -4,10 +4,10 @@
 #include "path.h"
 #include "reader.h"
 
-#include "lockstep/file.h"
 #include "lockstep/image.h"
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
+#include "lockstep/text.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -72,13 +72,12 @@ static void clear_found(found_files *found) {
 }
 
 static bool read_found(ls_corpus *corpus, found_files *found, ls_portion portion, ls_error *error) {
-    size_t size = (size_t)found->bytes[portion].size;
-    char *text = realloc(found->bytes[portion].data, size + 1);
-    if (!text)
-        return ls_fail(error, "out of memory");
-    found->bytes[portion].data = NULL;
-    text[size] = '\0';
-    bool ok = ls_corpus_read(corpus, found->paths[portion], text, size, portion, error);
+    ls_bytes *bytes = &found->bytes[portion];
+    const char *path = found->paths[portion];
+    char *text = ls_text_decode(path, (char *)bytes->data, (size_t)bytes->size, error);
+    free(bytes->data);
+    bytes->data = NULL;
+    bool ok = text && ls_corpus_read(corpus, path, text, portion, error);
     free(text);
     return ok;
 }
@@ -107,9 +106,8 @@ static bool read_file(const char *path, ls_corpus *corpus, ls_error *error) {
     ls_portion portion = matches("captions_val*", path)    ? LS_PORTION_VAL
                          : matches("captions_test*", path) ? LS_PORTION_TEST
                                                            : LS_PORTION_TRAIN;
-    size_t size;
-    char *text = ls_file_read(path, LS_IMAGE_MAX_BYTES, &size, error);
-    bool ok = text && ls_corpus_read(corpus, path, text, size, portion, error);
+    char *text = ls_text_read(path, LS_IMAGE_MAX_BYTES, error);
+    bool ok = text && ls_corpus_read(corpus, path, text, portion, error);
     free(text);
     return ok;
 }

@@ -1,11 +1,9 @@
 #include "corpus.h"
 
-#include "lines.h"
 #include "path.h"
 
 #include "lockstep/manifest.h"
 #include "lockstep/memory.h"
-#include "lockstep/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -17,48 +15,21 @@ bool ls_corpus_blame(const char *file, int line, ls_error *error) {
     return line ? ls_context(error, "%s:%d", file, line) : ls_context(error, "%s", file);
 }
 
-/* Guessing at another encoding would turn Chinese into Latin letters without a word. */
-static bool check_utf8(const char *file, const char *text, size_t size, ls_error *error) {
-    int line = 1;
-    for (size_t at = 0, length; at < size; at += length) {
-        uint32_t code;
-        length = (size_t)ls_utf8_get(text + at, &code);
-        line += code == '\n';
-        if (!length || !code)
-            return ls_refuse(error, "%s:%d: this is not UTF-8 text; save the file as UTF-8", file,
-                             line);
-    }
-    return true;
-}
-
-static bool read_utf8(ls_corpus *corpus, char *text, size_t size, ls_error *error) {
-    if (!check_utf8(corpus->file, text, size, error))
-        return false;
-    char *start = text + (strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
-    char first = start[strspn(start, " \t\r\n")];
-    int before = corpus->caption_count;
-    bool ok = first == '{' || first == '['
-                  ? ls_corpus_read_json(corpus, start, size - (size_t)(start - text), error)
-                  : ls_corpus_read_rows(corpus, start, error);
-    return ok && (corpus->caption_count > before ||
-                  ls_refuse(error, "%s: it has no captions", corpus->file));
-}
-
-bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, size_t size,
-                    ls_portion portion, ls_error *error) {
+bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, ls_portion portion,
+                    ls_error *error) {
     if (!ls_names_add(&corpus->files, ls_format(error, "%s", file), error))
         return false;
     corpus->file = corpus->files.items[corpus->files.count - 1];
     corpus->portion = portion;
     corpus->keys = json_object();
-    bool wide = ls_utf16_kind(text, size) != NULL;
-    char *utf8 = wide ? ls_text_decode(file, text, size, error) : text;
-    bool ok = utf8 && read_utf8(corpus, utf8, wide ? strlen(utf8) : size, error);
-    if (wide)
-        free(utf8);
+    char first = text[strspn(text, " \t\n")];
+    int before = corpus->caption_count;
+    bool ok = first == '{' || first == '[' ? ls_corpus_read_json(corpus, text, error)
+                                           : ls_corpus_read_rows(corpus, text, error);
     json_decref(corpus->keys);
     corpus->keys = NULL;
-    return ok;
+    return ok && (corpus->caption_count > before ||
+                  ls_refuse(error, "%s: it has no captions", corpus->file));
 }
 
 void ls_corpus_clear(ls_corpus *corpus) {

@@ -44,17 +44,17 @@ typedef struct ls_corpus {
     size_t last_length; /* of the last caption, which may go on for thousands of lines */
 } ls_corpus;
 
-/* Adds COCO's or Karpathy's JSON, or a token or CSV file, whichever the content is. `text` has a
- * NUL after its `size` bytes, and is overwritten. Errors name the file. */
-bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, size_t size,
-                    ls_portion portion, ls_error *error);
+/* Adds COCO's or Karpathy's JSON, or a token or CSV file, whichever the content is. `text` is from
+ * ls_text_decode, and is overwritten. Errors name the file. */
+bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, ls_portion portion,
+                    ls_error *error);
 void ls_corpus_clear(ls_corpus *corpus);
 
 /* Sets the message to "FILE:LINE: " or "FILE: " and then what it was. Always false. */
 bool ls_corpus_blame(const char *file, int line, ls_error *error);
 
-/* The rest is for the formats, which get valid UTF-8. */
-bool ls_corpus_read_json(ls_corpus *corpus, const char *text, size_t size, ls_error *error);
+/* The rest is for the formats. */
+bool ls_corpus_read_json(ls_corpus *corpus, const char *text, ls_error *error);
 bool ls_corpus_read_rows(ls_corpus *corpus, char *text, ls_error *error);
 
 /* The image that this file knows by `key`, which is added if it is new. It moves with the next. */

@@ -1,48 +1,14 @@
 #include "lines.h"
 
-#include "accents.h"
+#include "unicode.h"
 
 #include "lockstep/file.h"
 #include "lockstep/memory.h"
+#include "lockstep/text.h"
 
 #include <ctype.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* Writes a NUL-ended UTF-8 copy to `text`, which has room for three bytes for each one. */
-static bool recode(const char *encoding, const char *data, size_t size, char *text) {
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if ((intptr_t)converter == -1)
-        return false;
-    char *from = (char *)data;
-    char *end = text;
-    size_t room = 3 * size;
-    bool ok = iconv(converter, &from, &size, &end, &room) != (size_t)-1;
-    iconv_close(converter);
-    *end = '\0';
-    return ok && strlen(text) == (size_t)(end - text);
-}
-
-const char *ls_utf16_kind(const char *data, size_t size) {
-    if (size >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || (data[0] && !data[1])))
-        return "UTF-16LE";
-    if (size >= 2 && (memcmp(data, "\xfe\xff", 2) == 0 || (!data[0] && data[1])))
-        return "UTF-16BE";
-    return NULL;
-}
-
-char *ls_text_decode(const char *name, const char *data, size_t size, ls_error *error) {
-    const char *wide = ls_utf16_kind(data, size);
-    char *text = ls_alloc(3 * size + 1, 1, error);
-    if (!text ||
-        (wide ? recode(wide, data, size, text)
-              : recode("UTF-8", data, size, text) || recode("WINDOWS-1252", data, size, text)))
-        return text;
-    free(text);
-    ls_refuse(error, "%s: not a text file; save a spreadsheet as CSV", name);
-    return NULL;
-}
 
 size_t ls_blank_length(const char *text, size_t size, bool from_end, char separator) {
     /* After the usual ones: DOS's end of file, no-break and zero-width spaces, byte order mark. */
@@ -54,15 +20,6 @@ size_t ls_blank_length(const char *text, size_t size, bool from_end, char separa
             memcmp(from_end ? text + size - length : text, blanks[i], length) == 0)
             return length;
     }
-    return 0;
-}
-
-size_t ls_line_end_length(const char *text) {
-    /* Python on Windows ends CSV rows with CR CR LF. */
-    static const char *const ends[] = {"\n", "\r\n", "\r\r\n", "\r"};
-    for (size_t i = 0; i < LS_COUNT(ends); i++)
-        if (strncmp(text, ends[i], strlen(ends[i])) == 0)
-            return strlen(ends[i]);
     return 0;
 }
 
@@ -94,18 +51,15 @@ static bool add_line(ls_lines *lines, char *text, int number, ls_error *error) {
 
 bool ls_lines_parse(ls_lines *lines, const char *name, const char *data, size_t size,
                     ls_error *error) {
-    *lines = (ls_lines){.text = ls_text_decode(name, data, size, error)};
+    char *decoded = ls_text_decode(name, data, size, error);
+    *lines = (ls_lines){.text = decoded ? ls_nfc(decoded, error) : NULL};
+    free(decoded);
     if (!lines->text)
         return false;
-    ls_accents_join(lines->text);
     int number = 1;
-    for (char *text = lines->text, *next; *text; text = next, number++) {
-        char *end = text + strcspn(text, "\r\n");
-        next = end + ls_line_end_length(end);
-        *end = '\0';
-        if (!add_line(lines, text, number, error))
+    for (char *rest = lines->text; rest; number++)
+        if (!add_line(lines, strsep(&rest, "\n"), number, error))
             return false;
-    }
     if (!lines->count)
         return ls_refuse(error, "%s: the list is empty", name);
     const char *first = lines->items[0].text;

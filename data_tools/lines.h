@@ -10,18 +10,9 @@ enum {
     LS_MAX_FIELDS = 64,  /* columns beyond these are not looked at */
 };
 
-/* "UTF-16LE" or "UTF-16BE" if that is how the data starts, or else NULL. */
-const char *ls_utf16_kind(const char *data, size_t size);
-
-/* UTF-8, UTF-16 or Windows-1252 as UTF-8; free() it. `name` stands for the data in errors. */
-char *ls_text_decode(const char *name, const char *data, size_t size, ls_error *error);
-
 /* The length of the blank that starts (`from_end`: ends) `size` bytes of text, or 0. `separator`
  * is not one. */
 size_t ls_blank_length(const char *text, size_t size, bool from_end, char separator);
-
-/* The length of the line ending that starts the text, or 0. */
-size_t ls_line_end_length(const char *text);
 
 typedef struct ls_line {
     char *text; /* trimmed, and not empty */
@@ -34,10 +25,9 @@ typedef struct ls_lines {
     char *text;
 } ls_lines;
 
-/* Takes UTF-8, UTF-16 and Windows-1252, with any line ending, and gives UTF-8 with its accents
- * joined. Blank rows, comments ("# ...") and Markdown fences are left out; a list with nothing else
- * is refused. `size` bytes are parsed, and `name` stands for them in errors. Clear the lines even
- * after a failure. */
+/* Takes what ls_text_decode does, and gives it as ls_nfc does. Blank rows, comments ("# ...") and
+ * Markdown fences are left out; a list with nothing else is refused. `size` bytes are parsed, and
+ * `name` stands for them in errors. Clear the lines even after a failure. */
 bool ls_lines_parse(ls_lines *lines, const char *name, const char *data, size_t size,
                     ls_error *error);
 bool ls_lines_read(ls_lines *lines, const char *path, ls_error *error);

@@ -12,8 +12,7 @@
 json_t *ls_json_number(double value);
 json_t *ls_json_text(const char *text);
 
-/* A user's file of at most `limit` bytes, with or without a byte-order mark; json_decref it.
- * `flags` are json_loadb's. */
+/* A user's file, as ls_text_read takes it; json_decref it. `flags` are json_loads's. */
 json_t *ls_json_read(const char *path, size_t limit, size_t flags, ls_error *error);
 
 /* Both take over the reference to `value`, and fail if it is NULL, so that the result of json_pack

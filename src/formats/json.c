@@ -4,6 +4,7 @@
 
 #include "lockstep/file.h"
 #include "lockstep/log.h"
+#include "lockstep/text.h"
 
 #include <errno.h>
 #include <math.h>
@@ -110,16 +111,12 @@ bool ls_json_write(const char *path, json_t *value, ls_error *error) {
 }
 
 json_t *ls_json_read(const char *path, size_t limit, size_t flags, ls_error *error) {
-    size_t size;
-    char *text = ls_file_read(path, limit, &size, error);
+    char *text = ls_text_read(path, limit, error);
     if (!text)
         return NULL;
-    size_t mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     json_error_t cause;
-    json_t *json = json_loadb(text + mark, size - mark, flags, &cause);
-    if (!json && memchr(text, 0, size))
-        ls_refuse(error, "%s: is not UTF-8 text; save it as UTF-8", path);
-    else if (!json)
+    json_t *json = json_loads(text, flags, &cause);
+    if (!json)
         ls_refuse(error, "%s:%d: not valid JSON: %s", path, cause.line, cause.text);
     free(text);
     return json;

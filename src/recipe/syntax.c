@@ -4,6 +4,7 @@
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 #include "lockstep/recipe.h"
+#include "lockstep/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -272,16 +273,18 @@ static ls_yaml *read_stream(builder *b) {
 
 ls_yaml *ls_yaml_parse(ls_pool *pool, ls_place start, const char *text, size_t size,
                        ls_error *error) {
+    if (start.line) { /* a file, and not a word of the command line */
+        text = ls_pool_keep(pool, ls_text_decode(start.source, text, size, error), error);
+        if (!text)
+            return NULL;
+        size = strlen(text);
+    }
     builder b = {.text = text, .pool = pool, .start = start, .error = error};
     if (!yaml_parser_initialize(&b.parser)) {
         ls_fail(error, "out of memory");
         return NULL;
     }
     yaml_parser_set_input_string(&b.parser, (const unsigned char *)text, size);
-    /* libyaml knows UTF-16 only by its byte-order mark. */
-    if (size >= 2 && !text[0] != !text[1])
-        yaml_parser_set_encoding(&b.parser,
-                                 text[0] ? YAML_UTF16LE_ENCODING : YAML_UTF16BE_ENCODING);
     ls_yaml *root = read_stream(&b);
     yaml_event_delete(&b.event);
     yaml_parser_delete(&b.parser);
