@@ -25,6 +25,10 @@ void ls_recipe_destroy(ls_recipe *recipe); /* takes NULL */
  * allocated itself. Whoever sets one of an exclusive pair zeroes the other. */
 ls_settings *ls_recipe_settings(ls_recipe *recipe);
 
+/* For settings read from a run's directory or checkpoint. Lockstep 0.1.0 stored none of the keys
+ * that came after it; this gives those that are still `auto` the values that say what it did. */
+void ls_recipe_upgrade(ls_settings *stored);
+
 /* YAML with every default resolved, which parses back to the same settings; free() it. */
 char *ls_recipe_text(const ls_settings *settings, ls_error *error);
 

@@ -107,7 +107,11 @@ typedef enum ls_data_layout {
     LS_LAYOUT_CHANNELS_LAST,
 } ls_data_layout;
 
+/* Code that keeps an older meaning tests `rules == LS_RULES_FIRST`; `auto` is the newest. */
+enum { LS_RULES_FIRST = 1, LS_RULES_NEWEST = 2 };
+
 typedef struct ls_data_settings {
+    int64_t rules;
     char *train, *val, *test;
     char *inputs, *targets; /* data sets of a plain file */
     ls_data_layout layout;

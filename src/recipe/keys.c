@@ -34,6 +34,7 @@ static const ls_range width = {1, 1 << 24, "at least 1"};
 static const ls_range decoder_width = {8, 1 << 16, "at least 8"};
 static const ls_range beam = {1, LS_MAX_BEAM, "from 1 to 32"};
 static const ls_range words = {1, LS_MAX_WORDS, "from 1 to 127"};
+static const ls_range rules = {LS_RULES_FIRST, LS_RULES_NEWEST, "1 or 2"};
 static const ls_range power = {0, 10, "from 0 to 10"};
 static const ls_range growth = {1.0000001, 1e6, "above 1"};
 static const ls_range backoff = {1e-30, 0.99999994, "above 0 and below 1"};
@@ -163,6 +164,9 @@ static const ls_key data_keys[] = {
      .incidental = true, .help = "Loader threads a rank."},
     {KEY("cache_mb", INTEGER, data.cache_mb), .fallback = "1024", .range = &count_or_zero,
      .incidental = true, .help = "A split of up to this many megabytes is kept in memory."},
+    {KEY("rules", INTEGER, data.rules), .fallback = "auto", .range = &rules,
+     .help = "How labels are numbered, blocks are shuffled and a missing `eval_transform` is "
+             "filled in; 1 is as in Lockstep 0.1.0. `auto` is a stored run's own, or the newest."},
 };
 
 static ls_conflict check_data(const void *section) {

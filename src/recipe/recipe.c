@@ -55,3 +55,13 @@ void ls_recipe_destroy(ls_recipe *recipe) {
 ls_settings *ls_recipe_settings(ls_recipe *recipe) {
     return &recipe->settings;
 }
+
+void ls_recipe_upgrade(ls_settings *stored) {
+    if (stored->data.rules) /* every later run stores a number */
+        return;
+    stored->data.rules = LS_RULES_FIRST;
+    if (stored->data.layout == LS_LAYOUT_AUTO)
+        stored->data.layout = LS_LAYOUT_CHANNELS_LAST;
+    if (stored->comm.algorithm == LS_ALGORITHM_AUTO)
+        stored->comm.algorithm = LS_ALGORITHM_OWN;
+}

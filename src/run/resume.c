@@ -41,8 +41,10 @@ static bool find_origin(ls_run *run, origin *from, ls_error *error) {
     if (ls_record_parse(from->checkpoint.text, &run->record, error))
         from->recipe = ls_recipe_parse("its recipe", run->record.recipe, strlen(run->record.recipe),
                                        (ls_names){0}, error);
-    if (from->recipe)
+    if (from->recipe) {
+        ls_recipe_upgrade(ls_recipe_settings(from->recipe));
         from->settings = ls_recipe_settings(from->recipe);
+    }
     return ls_dist_agree(
         dist, from->recipe || ls_context(error, "%s", run->resumed ? run->out : fork), error);
 }
@@ -60,6 +62,12 @@ static void keep_resolved(ls_settings *now, const ls_settings *then, bool resume
         now->precision = then->precision;
     if (!now->model.network.classes)
         now->model.network.classes = then->model.network.classes;
+    if (!now->data.rules)
+        now->data.rules = then->data.rules;
+    if (now->data.layout == LS_LAYOUT_AUTO)
+        now->data.layout = then->data.layout;
+    if (resumed && now->comm.algorithm == LS_ALGORITHM_AUTO)
+        now->comm.algorithm = then->comm.algorithm;
 }
 
 /* A run may be made longer or shorter, though a schedule that ends with it then bends. */
@@ -86,6 +94,8 @@ static bool compare_recipes(const ls_settings *then, const ls_settings *now, ls_
 bool ls_run_has_recipe(const ls_run *run, const char *path) {
     ls_error ignored;
     ls_recipe *recipe = ls_recipe_load(path, (ls_names){0}, &ignored);
+    if (recipe)
+        ls_recipe_upgrade(ls_recipe_settings(recipe));
     bool same =
         recipe && compare_recipes(ls_recipe_settings(recipe), run->session->settings, &ignored);
     ls_recipe_destroy(recipe);
@@ -184,6 +194,8 @@ static bool open_from(ls_run *run, const origin *from, ls_error *error) {
     const ls_settings *then = from->settings;
     if (then)
         keep_resolved(session->settings, then, run->resumed);
+    if (!session->settings->data.rules)
+        session->settings->data.rules = LS_RULES_NEWEST;
     session->choices = run->record.choices;
     run->record.choices = NULL;
     if (!ls_session_for_training(session, ls_dist_ranks(session->dist), error))
