@@ -97,7 +97,7 @@ typedef struct ls_transform_settings {
 } ls_transform_settings;
 
 typedef struct ls_transform_list {
-    ls_transform_settings *items;
+    ls_transform_settings *items; /* NULL if the key is absent, but not if it is [] */
     int count;
 } ls_transform_list;
 
@@ -242,7 +242,7 @@ typedef struct ls_settings {
     } checkpoint;
     struct {
         int64_t at_step;
-        double after_minutes;
+        double after_minutes, grace_seconds;
     } stop;
 } ls_settings;
 

@@ -21,9 +21,9 @@ static const char *const introduction[] = {
     "unless `train` is given `--allow-changes`. Its length, and the keys marked (free), may change "
     "from one launch to the next.",
 
-    "A file is UTF-8 or UTF-16, of at most 1 MB, 50,000 values, 4,096 items a list and 64 levels. "
-    "Anchors, aliases and `<<` work. Numbers may be written as `1e-4` and `1_000`, and `none` "
-    "means `null`.",
+    "A file is UTF-8 or has a byte-order mark. It holds at most 1 MB, 50,000 values, 4,096 items a "
+    "list and 64 levels. Anchors, aliases and `<<` work. Numbers may be written as `1e-4` and "
+    "`1_000`, and `none` means `null`.",
 };
 
 static const struct {

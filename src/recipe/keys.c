@@ -154,8 +154,9 @@ static const ls_key data_keys[] = {
              "and NFS."},
     {KEY("train_transform", VARIANTS, data.train_transform), LS_TRANSFORM_KEYS,
      .help = "Applied in order to each training image; see Transforms."},
-    {KEY("eval_transform", VARIANTS, data.eval_transform), LS_TRANSFORM_KEYS,
-     .help = "Likewise for validation, test and prediction."},
+    {KEY("eval_transform", VARIANTS, data.eval_transform), LS_TRANSFORM_KEYS, .keeps_empty = true,
+     .help = "Likewise for validation, test and prediction. Without it they get the training "
+             "transform less its randomness; `[]` leaves their images as they are."},
     {KEY("mean", NUMBERS, data.mean), .fallback = "[0]", .required = true, .range = &any,
      .help = "Subtracted once bytes are scaled to 0..1: one number, or one a channel."},
     {KEY("std", NUMBERS, data.std), .fallback = "[1]", .required = true,
@@ -189,9 +190,11 @@ static const ls_key train_keys[] = {
      .help = "Sets the batch to this times the ranks of the first launch."},
     {KEY("micro_batch", INTEGER, train.micro_batch), .fallback = "auto", .range = &count,
      .help = "Samples a forward pass. Accumulation follows from this and the batch. `auto` is a "
-             "whole number of norm batches, and so changes only speed and memory."},
+             "whole number of norm batches, changes only speed and memory, and may differ from "
+             "launch to launch."},
     {KEY("norm_batch", INTEGER, train.norm_batch), .fallback = "auto", .range = &count,
-     .help = "Consecutive samples that a batch norm takes its statistics over."},
+     .help = "Consecutive samples that a batch norm takes its statistics over. `auto` is a given "
+             "`micro_batch` or `batch_per_rank`, or else 8 to 32, by the batch alone."},
     {KEY("recompute", CHOICE, train.recompute), .fallback = "auto", .choices = recompute_names,
      .incidental = true,
      .help = "Saves memory by applying batch norms and ReLUs again in backward. It changes no "
@@ -383,6 +386,9 @@ static const ls_key stop_keys[] = {
      .help = "Stops once this many steps are done."},
     {KEY("after_minutes", NUMBER, stop.after_minutes), .range = &span,
      .help = "Stops in time to have saved this long after each launch."},
+    {KEY("grace_seconds", NUMBER, stop.grace_seconds), .fallback = "20", .range = &span,
+     .help = "How much longer than recent steps took a stop waits for the step, before it gives "
+             "it up."},
 };
 
 static const ls_key recipe_keys[] = {

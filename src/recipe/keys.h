@@ -65,7 +65,8 @@ typedef struct ls_key {
     const struct ls_key *keys;
     int count;
     size_t item_size;
-    bool optional; /* SECTION: without it, not even the defaults of its keys apply */
+    bool keeps_empty; /* VARIANTS: [] says something other than absence does */
+    bool optional;    /* SECTION: without it, not even the defaults of its keys apply */
     ls_conflict (*check)(const void *section);
 } ls_key;
 

@@ -171,9 +171,11 @@ static void write_value(FILE *stream, const ls_key *key, const void *value) {
 
 static void write_section(FILE *stream, const ls_key *section, const void *record, int indent) {
     for (const ls_key *key = section->keys; key < section->keys + section->count; key++) {
+        const void *value = member(record, key);
+        if (key->keeps_empty && ls_key_items(value).items && !ls_key_is_set(key, value))
+            fprintf(stream, "%*s%s: []\n", indent, "", key->name);
         if (!has_value(section, record, key))
             continue;
-        const void *value = member(record, key);
         fprintf(stream, "%*s%s:%c", indent, "", key->name, key->keys ? '\n' : ' ');
         if (key->type == LS_KEY_SECTION) {
             write_section(stream, key, value, indent + 2);

@@ -140,6 +140,29 @@ static void every_form_is_read_and_written_back(void **state) {
     free(text);
 }
 
+static void an_empty_eval_transform_is_kept_apart_from_none(void **state) {
+    (void)state;
+    for (int given = 0; given < 2; given++) {
+        char *text = resolved(parse(given ? MODEL "data: {eval_transform: []}" : MODEL, NULL));
+        ls_recipe *recipe = parse(text, NULL);
+        assert_int_equal(ls_recipe_settings(recipe)->data.eval_transform.items != NULL, given);
+        ls_recipe_destroy(recipe);
+        free(text);
+    }
+}
+
+static void a_recipe_of_the_first_release_says_what_that_did(void **state) {
+    (void)state;
+    for (int rules = 0; rules <= LS_RULES_NEWEST; rules += LS_RULES_NEWEST) {
+        ls_recipe *recipe = parse(rules ? MODEL "data: {rules: 2}" : MODEL, NULL);
+        ls_recipe_upgrade(ls_recipe_settings(recipe));
+        assert_same(recipe, parse(rules ? MODEL "data: {rules: 2}"
+                                        : MODEL "data: {rules: 1, layout: channels_last}\n"
+                                                "comm: {algorithm: own}",
+                                  NULL));
+    }
+}
+
 static uint64_t next_random(uint64_t *seed) {
     *seed = *seed * 6364136223846793005U + 1442695040888963407U;
     return *seed >> 11;
@@ -245,6 +268,11 @@ static void files_as_people_save_them(void **state) {
         }
         ls_error error;
         ls_recipe *recipe = ls_recipe_parse("r.yaml", bytes, size, (ls_names){0}, &error);
+        if (form / 2) {
+            assert_null(recipe);
+            assert_non_null(strstr(error.message, "r.yaml:1: this is not UTF-8 text"));
+            continue;
+        }
         assert_ok(recipe, error);
         assert_same(recipe, parse(clean, NULL));
     }
@@ -310,7 +338,7 @@ static const char *const mistakes[][2] = {
     {"model:\n  name: resnet18\n\tclasses: 3", "r.yaml:3: a tab"},
     {"model:\n\u00a0\u00a0name: resnet18", "no-break"},
     {MODEL "out: \u201cruns\u201d", "curly quotes"},
-    {MODEL "out: caf\xe9 au lait", "r.yaml:2: invalid trailing UTF-8 octet"},
+    {MODEL "out: caf\xe9 au lait", "r.yaml:2: this is not UTF-8 text; save"},
     {"```yaml\n" MODEL "```", "r.yaml:1: nothing may start with '`': remove the Markdown fence"},
     {MODEL "out: $SCRATCH/run", "does not expand variables"},
     {MODEL "out: \"a\\0b\"", "NUL"},
@@ -440,6 +468,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(defaults_are_pytorchs),
         cmocka_unit_test(every_form_is_read_and_written_back),
+        cmocka_unit_test(an_empty_eval_transform_is_kept_apart_from_none),
+        cmocka_unit_test(a_recipe_of_the_first_release_says_what_that_did),
         cmocka_unit_test(numbers_and_names_come_back_exactly),
         cmocka_unit_test(every_character_comes_back),
         cmocka_unit_test(overrides_say_what_a_file_would),
