@@ -22,6 +22,8 @@ typedef struct ls_batch {
     const int32_t *lengths; /* in words */
     const int32_t *words;   /* [samples][LS_MAX_WORDS], with no start or end token */
     const int32_t *regions; /* of region features: how many each sample has; the rest are zero */
+    /* If given, the images keep the epoch's order, and caption i has the image places[i]. */
+    const int32_t *places;
 } ls_batch;
 
 /* Where a loader gets batch memory, so that a GPU can have it pinned. */

@@ -28,6 +28,7 @@ typedef struct ls_graph_options {
     ls_mode mode;
     ls_dtype type;
     int32_t samples;
+    int32_t norm_batch;      /* 0 for all of them; a captioner's images otherwise need `places` */
     const ls_stairs *stairs; /* for a captioner, unless it predicts */
     int64_t epoch;           /* decides what is frozen */
     uint64_t seed;

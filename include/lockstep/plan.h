@@ -22,6 +22,7 @@ typedef enum ls_space {
     LS_SPACE_WORDS, /* for captions these two, the labels and the ids have an entry a token */
     LS_SPACE_OWNERS,
     LS_SPACE_REGIONS,
+    LS_SPACE_PLACES,
     LS_SPACE_IMAGES,
     LS_SPACES,
 } ls_space;

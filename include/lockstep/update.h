@@ -67,7 +67,7 @@ typedef struct ls_block {
 } ls_block;
 
 /* One batch norm. At `offset` (a multiple of 4), the running buffer holds C means and C variances.
- * At the same offset, the control bucket's statistics hold the sums over micro-batches of
+ * At the same offset, the control bucket's statistics hold the sums over norm batches of
  * samples * mean (C), samples * unbiased variance (C), and samples (1). */
 typedef struct ls_norm_entry {
     int64_t batches; /* num_batches_tracked */
