@@ -7,6 +7,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 /* Each list has a space on both sides of every entry. */
 static const char abbreviations[] =
@@ -28,7 +29,7 @@ static bool is_digit(char c) {
     return c >= '0' && c <= '9';
 }
 
-/* After `simplify`, whatever is left beyond ASCII counts as a letter. */
+/* After `simplify`, whatever is beyond ASCII is a letter, or has spaces around it. */
 static bool is_letter(char c) {
     return (c >= 'a' && c <= 'z') || (unsigned char)c >= 0x80;
 }
@@ -47,26 +48,63 @@ static size_t letters_at(const char *text) {
 /* Stands for an ampersand between capitals, as in "A&W", which stays inside its token. */
 enum { JOINING_AMPERSAND = 1 };
 
-static uint32_t simplify(uint32_t code) {
-    if (code == 0x2018 || code == 0x2019)
-        return '\'';
-    bool dropped =
-        (code >= 0x2000 && code <= 0x201f) || code == 0x2026 || code == 0xab || code == 0xbb;
-    bool blank = code < ' ' || (code >= 0x7f && code <= 0xa0) || code == 0x3000 || code == 0xfeff;
-    return dropped || blank ? ' ' : ls_lower(code);
+enum { SOFT_HYPHEN = 0xad, LAST_BASIC = 0xffff };
+
+typedef enum role { PLAIN, ALONE, DROPPED } role;
+
+/* As Stanford's tokenizer, which drops dashes, quotation marks, most brackets and emoji, and makes
+ * a token of any other mark: the full stops and commas of Chinese and Arabic too. */
+static role role_of(int32_t code) {
+    const utf8proc_property_t *property = utf8proc_get_property(code);
+    switch (property->category) {
+    case UTF8PROC_CATEGORY_PD:
+    case UTF8PROC_CATEGORY_PS:
+    case UTF8PROC_CATEGORY_PE:
+        return property->decomp_type == UTF8PROC_DECOMP_TYPE_WIDE ? ALONE : DROPPED;
+    case UTF8PROC_CATEGORY_PC:
+    case UTF8PROC_CATEGORY_PO:
+    case UTF8PROC_CATEGORY_NO:
+    case UTF8PROC_CATEGORY_SM:
+    case UTF8PROC_CATEGORY_SC:
+    case UTF8PROC_CATEGORY_SK:
+    case UTF8PROC_CATEGORY_SO:
+        return code > LAST_BASIC ? DROPPED : ALONE;
+    case UTF8PROC_CATEGORY_PI:
+    case UTF8PROC_CATEGORY_PF:
+        return DROPPED;
+    default: /* spaces and controls come last among the categories */
+        return property->category >= UTF8PROC_CATEGORY_ZS || property->ignorable ? DROPPED : PLAIN;
+    }
 }
 
-/* Never makes the text longer. */
+static int32_t simplify(int32_t code) {
+    static const int32_t likes[][2] = {
+        {L'\u2018', '\''}, {L'\u2019', '\''}, {L'\u2010', '-'},
+        {L'\u2011', '-'},  {L'\u2026', ' '},  {L'\u03c2', L'\u03c3'}, /* the final sigma */
+    };
+    for (size_t i = 0; i < LS_COUNT(likes); i++)
+        if (code == likes[i][0])
+            return likes[i][1];
+    return utf8proc_tolower(code);
+}
+
+/* At most doubles the length of valid UTF-8. */
 static void copy_simply(const char *text, char *to) {
-    for (const char *at = text; *at;) {
+    for (const char *at = text, *next; *at; at = next) {
         uint32_t code;
-        int length = ls_utf8_get(at, &code);
-        if (code == '&' && at > text && at[-1] >= 'A' && at[-1] <= 'Z' && at[1] >= 'A' &&
-            at[1] <= 'Z')
-            *to++ = JOINING_AMPERSAND;
-        else
-            to += ls_utf8_put(to, length ? simplify(code) : ' ');
-        at += length ? length : 1;
+        next = at + ls_utf8_get(at, &code);
+        if (code == SOFT_HYPHEN)
+            continue;
+        bool joining = code == '&' && at > text && at[-1] >= 'A' && at[-1] <= 'Z' && at[1] >= 'A' &&
+                       at[1] <= 'Z';
+        int32_t simple = simplify((int32_t)code);
+        role kind = simple > ' ' && simple <= '~' ? PLAIN : role_of(simple);
+        if (kind != PLAIN)
+            *to++ = ' ';
+        if (kind != DROPPED)
+            to += ls_utf8_put(to, joining ? JOINING_AMPERSAND : (uint32_t)simple);
+        if (kind == ALONE)
+            *to++ = ' ';
     }
 }
 
@@ -136,11 +174,19 @@ static size_t token_length(const char *at, bool *kept) {
 }
 
 char *ls_treebank_tokens(const char *text, ls_error *error) {
-    size_t size = strlen(text);
-    char *simple = ls_alloc(size + 1, 1, error);
-    char *tokens = simple ? ls_alloc(size + 1, 2, error) : NULL;
+    utf8proc_uint8_t *composed;
+    utf8proc_ssize_t size = utf8proc_map((const utf8proc_uint8_t *)text, 0, &composed,
+                                         UTF8PROC_NULLTERM | UTF8PROC_STABLE | UTF8PROC_COMPOSE);
+    if (size < 0) {
+        ls_error_set(error, size == UTF8PROC_ERROR_NOMEM ? LS_FAILED : LS_BAD_INPUT,
+                     "a caption: %s", utf8proc_errmsg(size));
+        return NULL;
+    }
+    char *simple = ls_alloc((size_t)size + 1, 2, error);
+    char *tokens = simple ? ls_alloc((size_t)size + 1, 4, error) : NULL;
     if (tokens)
-        copy_simply(text, simple);
+        copy_simply((const char *)composed, simple);
+    free(composed);
     char *to = tokens;
     for (const char *at = simple; tokens && *at;) {
         bool kept;

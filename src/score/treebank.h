@@ -3,8 +3,8 @@
 
 #include "lockstep/error.h"
 
-/* The text's Penn Treebank tokens in lower case, less the punctuation that the COCO evaluation
- * drops, each followed by one space; free() it. */
+/* The text's Penn Treebank tokens in lower case and NFC, less the punctuation that the COCO
+ * evaluation drops, each followed by one space; free() it. */
 char *ls_treebank_tokens(const char *text, ls_error *error);
 
 #endif
