@@ -4,6 +4,7 @@
 #include "corpus.h"
 #include "lines.h"
 
+#include "lockstep/coco.h"
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 
@@ -25,17 +26,11 @@ static const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-/* Ids are numbers as a rule, but some tools write them as strings or with a decimal point. */
 static ls_corpus_image *image_with_id(ls_corpus *corpus, const json_t *object, const char *key,
                                       ls_error *error) {
-    const json_t *value = json_object_get(object, key);
-    char digits[32] = "";
-    if (json_is_integer(value))
-        snprintf(digits, sizeof digits, "%" PRId64, (int64_t)json_integer_value(value));
-    else if (json_is_real(value))
-        snprintf(digits, sizeof digits, "%.17g", json_real_value(value));
-    const char *text = json_is_string(value) ? json_string_value(value) : digits;
-    if (!*text) {
+    char digits[LS_COCO_DIGITS];
+    const char *text = ls_coco_id(json_object_get(object, key), digits);
+    if (!text || !*text) {
         ls_refuse(error, "it has no '%s'", key);
         return NULL;
     }
@@ -46,7 +41,15 @@ static ls_corpus_image *image_with_id(ls_corpus *corpus, const json_t *object, c
     return image;
 }
 
+static bool is_rejected(ls_corpus *corpus, const json_t *annotation) {
+    bool rejected = ls_coco_is_rejected(annotation);
+    corpus->rejected += rejected;
+    return rejected;
+}
+
 static bool read_annotation(ls_corpus *corpus, const json_t *annotation, ls_error *error) {
+    if (is_rejected(corpus, annotation))
+        return true;
     const char *caption = text_at(annotation, "caption");
     if (!caption)
         return ls_refuse(error, "it has no 'caption' text; COCO's are in captions_*.json");
@@ -70,6 +73,8 @@ static bool read_karpathy_image(ls_corpus *corpus, const json_t *entry, ls_error
     free(path);
     const json_t *sentences = json_object_get(entry, "sentences");
     for (size_t i = 0; ok && i < json_array_size(sentences); i++) {
+        if (is_rejected(corpus, json_array_get(sentences, i)))
+            continue;
         const char *raw = text_at(json_array_get(sentences, i), "raw");
         ok = raw ? ls_corpus_add(corpus, image, raw, 0, error)
                  : ls_refuse(error, "sentence %zu has no 'raw' text", i);
@@ -84,7 +89,10 @@ static bool read_image(ls_corpus *corpus, const json_t *entry, ls_error *error) 
     if (!name)
         return ls_refuse(error, "it has neither COCO's 'file_name' nor Karpathy's 'sentences'");
     ls_corpus_image *image = image_with_id(corpus, entry, "id", error);
-    return image && ls_corpus_name(image, name, error);
+    const char *split = text_at(entry, "split"); /* not COCO's, so it may mean something else */
+    return image && ls_corpus_name(image, name, error) &&
+           (!split || ls_portion_named(split) == LS_PORTIONS ||
+            ls_corpus_assign(corpus, image, split, error));
 }
 
 static int line_of(const scanner *s) {
@@ -100,7 +108,7 @@ static bool refuse_syntax(const scanner *s, const char *cause, ls_error *error) 
 }
 
 static bool take(scanner *s, char mark) {
-    s->at += strspn(s->at, " \t\r\n");
+    s->at += strspn(s->at, " \t\n");
     bool found = *s->at == mark;
     s->at += found;
     return found;

@@ -50,18 +50,19 @@ static ls_match find_file(const ls_finder *finder, const ls_corpus_image *image,
 }
 
 /* A run must not find out at its first validation that a reference cannot be scored. */
-static bool check_caption(const char *text, bool segmented, const char *image, ls_error *error) {
+static bool check_caption(const char *text, ls_word_rules rules, const char *image,
+                          ls_error *error) {
     ls_word word;
     if (!ls_scorer_check(text, error))
         return ls_context(error, "%s", image);
-    return ls_word_next(&text, segmented, &word) ||
+    return ls_word_next(&text, rules, &word) ||
            ls_refuse(error, "a caption of %s has no words", image);
 }
 
 static bool drop_unusable(const ls_caption_split *split, ls_corpus_image *image, ls_error *error) {
     for (int32_t *link = &image->first; *link >= 0;) {
         ls_corpus_caption *caption = &split->corpus->captions[*link];
-        if (check_caption(caption->text, split->vocabulary->segmented,
+        if (check_caption(caption->text, split->vocabulary->rules,
                           image->name ? image->name : "an unlisted image", error)) {
             link = &caption->next;
             continue;

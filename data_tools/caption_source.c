@@ -1,11 +1,10 @@
 #include "caption_source.h"
 
-#include "lines.h"
+#include "caption_list.h"
 #include "path.h"
 #include "reader.h"
 
 #include "lockstep/image.h"
-#include "lockstep/log.h"
 #include "lockstep/memory.h"
 #include "lockstep/text.h"
 
@@ -103,67 +102,23 @@ static bool search_captions(const ls_tree *tree, int layouts, ls_corpus *corpus,
 }
 
 static bool read_file(const char *path, ls_corpus *corpus, ls_error *error) {
-    ls_portion portion = matches("captions_val*", path)    ? LS_PORTION_VAL
-                         : matches("captions_test*", path) ? LS_PORTION_TEST
-                                                           : LS_PORTION_TRAIN;
+    ls_portion portion = matches("@(captions_val*|val.*)", path)     ? LS_PORTION_VAL
+                         : matches("@(captions_test*|test.*)", path) ? LS_PORTION_TEST
+                                                                     : LS_PORTION_TRAIN;
     char *text = ls_text_read(path, LS_IMAGE_MAX_BYTES, error);
     bool ok = text && ls_corpus_read(corpus, path, text, portion, error);
     free(text);
     return ok;
 }
 
-/* Lists name images with or without their folder and extension. */
-typedef struct stem {
-    char text[LS_MAX_NAME + 1];
-} stem;
-
-static stem stem_of(const char *name) {
-    stem result;
-    snprintf(result.text, sizeof result.text, "%s", name);
-    ls_path_normalize(result.text);
-    const char *base = ls_path_base(result.text);
-    size_t length = strlen(base) - ls_path_image_extension(base, strlen(base));
-    memmove(result.text, base, length);
-    result.text[length] = '\0';
-    return result;
-}
-
-/* Puts the images that the list names into `portion`. */
-static bool apply_list(ls_corpus *corpus, const char *path, const ls_lines *lines,
-                       ls_portion portion, ls_error *error) {
-    json_t *listed = json_object(); /* stem to whether an image has it */
-    bool ok = true;
-    for (int i = 0; ok && i < lines->count; i++) {
-        const char *name = ls_fields_split(lines->items[i].text, ',').items[0];
-        ok = json_object_set_nocheck(listed, stem_of(name).text, json_false()) == 0 ||
-             ls_fail(error, "out of memory");
-    }
-    size_t used = 0;
-    for (int i = 0; ok && i < corpus->image_count; i++) {
-        ls_corpus_image *image = &corpus->images[i];
-        void *entry = image->name ? json_object_iter_at(listed, stem_of(image->name).text) : NULL;
-        if (!entry)
-            continue;
-        used += json_is_false(json_object_iter_value(entry));
-        json_object_iter_set(listed, entry, json_true());
-        ok = ls_corpus_assign(corpus, image, ls_portion_names[portion], error) ||
-             ls_context(error, "%s", path);
-    }
-    if (ok && !used)
-        ok = ls_refuse(error, "%s: it names no image of %s", path, corpus->file);
-    if (ok && used < json_object_size(listed))
-        ls_log("warning: %s: %zu of its names have no captions", path,
-               json_object_size(listed) - used);
-    json_decref(listed);
-    return ok;
-}
-
 static void unassign(ls_corpus *corpus) {
-    for (int i = 0; i < corpus->image_count; i++)
+    for (int i = 0; i < corpus->image_count; i++) {
         corpus->images[i].portion = LS_PORTIONS;
+        corpus->images[i].assigned = false;
+    }
 }
 
-static bool search_lists(const ls_tree *tree, ls_corpus *corpus, ls_error *error) {
+static bool search_lists(const ls_tree *tree, bool skip_bad, ls_corpus *corpus, ls_error *error) {
     found_files found = {0};
     bool ok = load_matches(tree, LIST_PATTERNS, "--list", &found, error);
     if (found.count)
@@ -174,21 +129,24 @@ static bool search_lists(const ls_tree *tree, ls_corpus *corpus, ls_error *error
         ls_lines lines = {0};
         ok =
             !path || (ls_lines_parse(&lines, path, (char *)bytes.data, (size_t)bytes.size, error) &&
-                      apply_list(corpus, path, &lines, portion, error));
+                      ls_caption_list_apply(corpus, path, &lines, portion, skip_bad, error));
         ls_lines_clear(&lines);
     }
     clear_found(&found);
     return ok;
 }
 
-static bool read_list(const char *path, ls_corpus *corpus, ls_error *error) {
+/* A split with a name of its own, such as "trainval", takes the whole list. */
+static bool read_list(ls_caption_source source, ls_corpus *corpus, ls_error *error) {
+    bool whole = source.split && ls_portion_named(source.split) == LS_PORTIONS;
     ls_lines lines;
     unassign(corpus);
-    bool ok = ls_lines_read(&lines, path, error) &&
-              apply_list(corpus, path, &lines, LS_PORTION_TRAIN, error);
+    bool ok = ls_lines_read(&lines, source.list, error) &&
+              ls_caption_list_apply(corpus, source.list, &lines,
+                                    whole ? LS_PORTION_TRAIN : LS_PORTIONS, source.skip_bad, error);
     ls_lines_clear(&lines);
-    corpus->divided = false;
-    return ok;
+    corpus->divided &= !whole;
+    return ok && (source.split || corpus->divided || ls_refuse(error, "--list needs --split NAME"));
 }
 
 static bool is_searched(const char *path) {
@@ -206,9 +164,11 @@ bool ls_caption_source_read(ls_caption_source source, ls_corpus *corpus, ls_erro
                                           : search_captions(tree, source.layouts, corpus, error));
     bool has_rows = ok && corpus->captions[0].line > 0;
     if (ok && source.list)
-        ok = read_list(source.list, corpus, error);
+        ok = read_list(source, corpus, error);
     else if (has_rows && !corpus->divided)
-        ok = search_lists(tree, corpus, error);
+        ok = search_lists(tree, source.skip_bad, corpus, error);
+    if (ok && !source.list)
+        ls_corpus_divide_by_folder(corpus);
     ls_tree_clear(&own);
     return ok;
 }

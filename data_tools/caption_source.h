@@ -12,6 +12,8 @@ typedef struct ls_caption_source {
     int layouts;          /* which names to look for */
     const char *captions; /* NULL, a file, or a folder or archive to search */
     const char *list;     /* NULL, or a file that names the only images to take */
+    const char *split;    /* NULL, or the name of the one split that is wanted */
+    bool skip_bad;
 } ls_caption_source;
 
 bool ls_caption_source_read(ls_caption_source source, ls_corpus *corpus, ls_error *error);

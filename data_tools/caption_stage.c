@@ -39,10 +39,13 @@ static void append_run(draft *d, ls_caption_array array, const void *items, size
     append(d, array - 1, &d->columns[array].count, 1);
 }
 
-static void append_caption(draft *d, const char *text) {
+static void append_caption(draft *d, const char *text, ls_error *error) {
     const ls_vocabulary *vocabulary = d->split->vocabulary;
     int32_t words[LS_MAX_WORDS];
-    int32_t length = ls_vocabulary_encode(vocabulary, text, words);
+    int32_t length = ls_vocabulary_encode(vocabulary, text, words, error);
+    d->failed |= length < 0;
+    if (d->failed)
+        return;
     d->captions++;
     d->cut += length > vocabulary->max_words;
     length = (int32_t)ls_min(length, vocabulary->max_words);
@@ -69,7 +72,7 @@ static bool fill(draft *d, const bool *skipped, ls_error *error) {
         if (!image)
             continue;
         for (int32_t i = image->first; i >= 0; i = captions[i].next)
-            append_caption(d, captions[i].text);
+            append_caption(d, captions[i].text, error);
         /* Where the name is the id, its folders may be all that tells two images apart. */
         const char *name = image->id < 0 ? image->name : ls_path_base(image->name);
         append(d, LS_CAPTION_FIRSTS, &d->captions, 1);
@@ -98,10 +101,6 @@ static void report(const draft *d, const char *name) {
            " captions cut to %" PRId64 " words",
            name, (double)words / (double)d->captions, 100.0 * (double)d->unknown / (double)words,
            vocabulary->words.count, d->cut, vocabulary->max_words);
-    if (words < 2 * d->captions)
-        ls_log("warning: %s: most captions are one word; Chinese and the like need spaces between "
-               "their words",
-               name);
 }
 
 bool ls_caption_split_stage(const ls_caption_split *split, const ls_target *target,
@@ -120,6 +119,6 @@ bool ls_caption_split_stage(const ls_caption_split *split, const ls_target *targ
     description->captions.samples = d.captions;
     description->vocabulary = vocabulary->words;
     description->max_words = (int32_t)vocabulary->max_words;
-    description->segmented = vocabulary->segmented;
+    description->segmented = vocabulary->rules.segmented;
     return ok;
 }

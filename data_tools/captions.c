@@ -29,7 +29,7 @@ static bool parse(caption_job *job, bool features, ls_error *error) {
     const ls_arguments *arguments = job->arguments;
     ls_vocabulary *vocabulary = &job->vocabulary;
     vocabulary->min_count = DEFAULT_MIN_COUNT;
-    vocabulary->segmented = ls_arguments_get(arguments, "segmented");
+    vocabulary->rules.segmented = ls_arguments_get(arguments, "segmented");
     job->split = ls_arguments_get(arguments, "split");
     if (!ls_conversion_parse(&job->conversion, arguments, error) ||
         !ls_arguments_integer(arguments, "min-count", 1, INT32_MAX, &vocabulary->min_count,
@@ -40,8 +40,6 @@ static bool parse(caption_job *job, bool features, ls_error *error) {
     if (fnmatch("*.@(json|txt|csv|tsv|token)", arguments->operands[0], FNM_EXTMATCH) == 0)
         return ls_refuse(error, "SOURCE is the folder or archive of the %s; give %s as --captions",
                          features ? "features" : "images", arguments->operands[0]);
-    if (ls_arguments_get(arguments, "list") && !job->split)
-        return ls_refuse(error, "--list needs --split NAME");
     ls_storage *storage = &job->conversion.storage;
     const char *array = ls_arguments_get(arguments, "array");
     storage->regions = features;
@@ -64,9 +62,8 @@ static bool choose_portions(caption_job *job, ls_error *error) {
          image < corpus->images + corpus->image_count; image++) {
         if (image->portion == LS_PORTIONS) {
             unlisted++;
-        } else if (image->first >= 0 &&
-                   (!job->split || !corpus->divided ||
-                    strcmp(job->split, ls_portion_names[image->portion]) == 0)) {
+        } else if (image->first >= 0 && (!job->split || !corpus->divided ||
+                                         ls_portion_named(job->split) == image->portion)) {
             job->wanted[image->portion] = true;
             chosen++;
         }
@@ -106,8 +103,12 @@ static bool choose_vocabulary(caption_job *job, ls_error *error) {
 /* Every split is matched before any is written, so that a fault in the last shows at once. */
 static bool prepare(caption_job *job, int layouts, ls_error *error) {
     ls_tree tree = {0};
-    ls_caption_source source = {&tree, layouts, ls_arguments_get(job->arguments, "captions"),
-                                ls_arguments_get(job->arguments, "list")};
+    ls_caption_source source = {.tree = &tree,
+                                .layouts = layouts,
+                                .captions = ls_arguments_get(job->arguments, "captions"),
+                                .list = ls_arguments_get(job->arguments, "list"),
+                                .split = job->split,
+                                .skip_bad = job->conversion.skip_bad};
     bool ok = ls_tree_list(&tree, job->arguments->operands[0], true, error) &&
               ls_caption_source_read(source, &job->corpus, error) && choose_portions(job, error) &&
               choose_vocabulary(job, error);
@@ -169,7 +170,7 @@ static bool run_features(const ls_arguments *arguments, ls_dist *dist, ls_error 
     LS_TARGET_OPTIONS, \
     {"captions", "PATH", "the captions' file, or a folder or archive that has it"}, \
     {"split", "NAME", "the one split to write (default: all that the source has)"}, \
-    {"list", "FILE", "the images of that split, one a line"}, \
+    {"list", "FILE", "the images of that split, one a line, or of several with their splits"}, \
     {"min-count", "N", "rarer words of the training split are unknown (default 5)"}, \
     {"max-words", "N", "longer captions are cut (default 50)"}, \
     {"segmented", NULL, "take words as they stand between spaces, with case and punctuation"}, \

@@ -2,6 +2,7 @@
 
 #include "path.h"
 
+#include "lockstep/log.h"
 #include "lockstep/manifest.h"
 #include "lockstep/memory.h"
 
@@ -10,6 +11,21 @@
 #include <strings.h>
 
 const char *const ls_portion_names[LS_PORTIONS] = {"train", "val", "test"};
+
+static ls_portion portion_named(const char *name, size_t length) {
+    static const char *const names[LS_PORTIONS][5] = {{"train", "training", "restval"},
+                                                      {"val", "valid", "validation", "dev"},
+                                                      {"test", "testing"}};
+    for (ls_portion portion = 0; portion < LS_PORTIONS; portion++)
+        for (const char *const *known = names[portion]; *known; known++)
+            if (strlen(*known) == length && strncasecmp(*known, name, length) == 0)
+                return portion;
+    return LS_PORTIONS;
+}
+
+ls_portion ls_portion_named(const char *name) {
+    return portion_named(name, strlen(name));
+}
 
 bool ls_corpus_blame(const char *file, int line, ls_error *error) {
     return line ? ls_context(error, "%s:%d", file, line) : ls_context(error, "%s", file);
@@ -21,13 +37,15 @@ bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, ls_portion 
         return false;
     corpus->file = corpus->files.items[corpus->files.count - 1];
     corpus->portion = portion;
-    corpus->keys = json_object();
+    corpus->rejected = 0;
     char first = text[strspn(text, " \t\n")];
     int before = corpus->caption_count;
     bool ok = first == '{' || first == '[' ? ls_corpus_read_json(corpus, text, error)
                                            : ls_corpus_read_rows(corpus, text, error);
     json_decref(corpus->keys);
     corpus->keys = NULL;
+    if (ok && corpus->rejected)
+        ls_log("%s: %d rejected or precanned captions are left out", file, corpus->rejected);
     return ok && (corpus->caption_count > before ||
                   ls_refuse(error, "%s: it has no captions", corpus->file));
 }
@@ -37,6 +55,7 @@ void ls_corpus_clear(ls_corpus *corpus) {
         free(corpus->images[i].name);
     for (int i = 0; i < corpus->caption_count; i++)
         free(corpus->captions[i].text);
+    json_decref(corpus->keys);
     free(corpus->images);
     free(corpus->captions);
     ls_names_clear(&corpus->files);
@@ -44,6 +63,8 @@ void ls_corpus_clear(ls_corpus *corpus) {
 }
 
 ls_corpus_image *ls_corpus_image_for(ls_corpus *corpus, const char *key, ls_error *error) {
+    if (!corpus->keys)
+        corpus->keys = json_object();
     const json_t *known = json_object_get(corpus->keys, key);
     if (known)
         return &corpus->images[json_integer_value(known)];
@@ -69,25 +90,42 @@ bool ls_corpus_name(ls_corpus_image *image, const char *name, ls_error *error) {
 
 bool ls_corpus_assign(ls_corpus *corpus, ls_corpus_image *image, const char *portion,
                       ls_error *error) {
-    static const struct {
-        const char *name;
-        ls_portion portion;
-    } rows[] = {{"train", LS_PORTION_TRAIN}, {"restval", LS_PORTION_TRAIN},
-                {"val", LS_PORTION_VAL},     {"dev", LS_PORTION_VAL},
-                {"valid", LS_PORTION_VAL},   {"validation", LS_PORTION_VAL},
-                {"test", LS_PORTION_TEST}};
-    size_t row = 0;
-    while (row < LS_COUNT(rows) && strcasecmp(rows[row].name, portion) != 0)
-        row++;
-    if (row == LS_COUNT(rows))
+    ls_portion named = ls_portion_named(portion);
+    if (named == LS_PORTIONS)
         return ls_refuse(error, "%s is in the split '%s', which is not train, restval, val or test",
                          image->name, portion);
-    if (image->first >= 0 && image->portion != LS_PORTIONS && image->portion != rows[row].portion)
+    if (image->assigned && image->portion != named)
         return ls_refuse(error, "%s is in both %s and %s", image->name,
-                         ls_portion_names[image->portion], ls_portion_names[rows[row].portion]);
-    image->portion = rows[row].portion;
-    corpus->divided = true;
+                         ls_portion_names[image->portion], ls_portion_names[named]);
+    image->portion = named;
+    corpus->divided = image->assigned = true;
     return true;
+}
+
+static ls_portion folder_at(const char *path, size_t start) {
+    size_t length = strcspn(path + start, "/\\");
+    return path[start + length] ? portion_named(path + start, length) : LS_PORTIONS;
+}
+
+/* Only the folder at which the names part counts, as a class may be called "train" too. */
+void ls_corpus_divide_by_folder(ls_corpus *corpus) {
+    const ls_corpus_image *images = corpus->images;
+    size_t shared = SIZE_MAX;
+    for (int i = 0; i < corpus->image_count; i++) {
+        if (corpus->divided || !images[i].name)
+            return;
+        size_t folders = 0;
+        for (size_t at = 0; images[i].name[at] && images[i].name[at] == images->name[at]; at++)
+            folders = strchr("/\\", images->name[at]) ? at + 1 : folders;
+        shared = folders < shared ? folders : shared;
+    }
+    for (int i = 0; i < corpus->image_count; i++)
+        if (folder_at(images[i].name, shared) == LS_PORTIONS)
+            return;
+    for (int i = 0; i < corpus->image_count; i++) {
+        corpus->images[i].portion = folder_at(images[i].name, shared);
+        corpus->divided = true;
+    }
 }
 
 static bool check_length(size_t length, ls_error *error) {

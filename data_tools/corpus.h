@@ -16,6 +16,9 @@ typedef enum ls_portion {
 
 extern const char *const ls_portion_names[LS_PORTIONS];
 
+/* Also by its other names, such as "dev" or "restval", in any case; or LS_PORTIONS. */
+ls_portion ls_portion_named(const char *name);
+
 typedef struct ls_corpus_caption {
     char *text;
     int32_t next; /* of the same image, or -1 */
@@ -27,6 +30,7 @@ typedef struct ls_corpus_image {
     int64_t id;          /* or -1 */
     int32_t first, last; /* its captions, or -1 */
     ls_portion portion;
+    bool assigned;    /* by the source, and not by default */
     const char *file; /* that it was read from */
 } ls_corpus_image;
 
@@ -35,6 +39,7 @@ typedef struct ls_corpus {
     ls_corpus_image *images;
     ls_corpus_caption *captions;
     int image_count, caption_count;
+    int rejected; /* captions that the file being read marks as none */
     bool divided; /* the source says which portion an image is in */
 
     ls_names files;
@@ -48,6 +53,11 @@ typedef struct ls_corpus {
  * ls_text_decode, and is overwritten. Errors name the file. */
 bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, ls_portion portion,
                     ls_error *error);
+
+/* If the images' names all lead into folders such as train/ and val/, those become their portions.
+ */
+void ls_corpus_divide_by_folder(ls_corpus *corpus);
+
 void ls_corpus_clear(ls_corpus *corpus);
 
 /* Sets the message to "FILE:LINE: " or "FILE: " and then what it was. Always false. */

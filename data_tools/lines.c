@@ -10,43 +10,34 @@
 #include <stdlib.h>
 #include <string.h>
 
-size_t ls_blank_length(const char *text, size_t size, bool from_end, char separator) {
-    /* After the usual ones: DOS's end of file, no-break and zero-width spaces, byte order mark. */
-    static const char *const blanks[] = {" ",        "\t",           "\f",          "\x1a",
-                                         "\xc2\xa0", "\xe2\x80\x8b", "\xef\xbb\xbf"};
-    for (size_t i = 0; i < LS_COUNT(blanks); i++) {
-        size_t length = strlen(blanks[i]);
-        if (length <= size && *blanks[i] != separator &&
-            memcmp(from_end ? text + size - length : text, blanks[i], length) == 0)
-            return length;
-    }
-    return 0;
-}
-
-/* Leaves `separator` alone, so that an empty first column keeps its place. */
-static char *skip_blanks(char *text, char separator) {
-    for (size_t length; (length = ls_blank_length(text, strnlen(text, 3), false, separator));)
+/* Stops at a line break, and at `separator`, so that an empty column keeps its place. */
+static char *skip_blanks(const char *text, char separator) {
+    uint32_t code;
+    for (int length; *text && *text != '\n' && *text != separator &&
+                     (length = ls_utf8_get(text, &code)) && ls_is_blank(code);)
         text += length;
-    return text;
+    return (char *)text;
 }
 
-static void trim_end(char *text) {
-    size_t size = strlen(text);
-    for (size_t length; (length = ls_blank_length(text, size, true, '\0'));)
-        size -= length;
-    text[size] = '\0';
+/* Of blanks, and of the separators of empty columns. */
+static void trim_end(char *text, char separator) {
+    for (char *end = strchr(text, '\0'); end > text; *end = '\0') {
+        while (--end > text && (*end & 0xc0) == 0x80) {
+        }
+        if (*end != separator && *end != '\n' && *skip_blanks(end, '\0'))
+            return;
+    }
 }
 
-static bool add_line(ls_lines *lines, char *text, int number, ls_error *error) {
-    text = skip_blanks(text, '\t');
-    trim_end(text);
-    if (!text[strspn(text, ",;\"\t ")] || strncmp(text, "# ", 2) == 0 ||
-        strncmp(text, "```", 3) == 0)
-        return true;
-    ls_line *line = LS_APPEND(lines->items, lines->count, error);
-    if (line)
-        *line = (ls_line){text, number};
-    return line != NULL;
+char *ls_trim(char *text) {
+    trim_end(text, '\0');
+    return skip_blanks(text, '\0');
+}
+
+bool ls_line_is_filler(const char *line) {
+    line = skip_blanks(line, '\0');
+    return strchr("\n", *skip_blanks(line + strspn(line, ",;|\"\t "), '\0')) ||
+           strncmp(line, "# ", 2) == 0 || strncmp(line, "```", 3) == 0;
 }
 
 bool ls_lines_parse(ls_lines *lines, const char *name, const char *data, size_t size,
@@ -57,9 +48,15 @@ bool ls_lines_parse(ls_lines *lines, const char *name, const char *data, size_t 
     if (!lines->text)
         return false;
     int number = 1;
-    for (char *rest = lines->text; rest; number++)
-        if (!add_line(lines, strsep(&rest, "\n"), number, error))
+    for (char *rest = lines->text, *text; (text = strsep(&rest, "\n")); number++) {
+        if (ls_line_is_filler(text))
+            continue;
+        ls_line *line = LS_APPEND(lines->items, lines->count, error);
+        if (!line)
             return false;
+        trim_end(text, '\0');
+        *line = (ls_line){skip_blanks(text, '\t'), number};
+    }
     if (!lines->count)
         return ls_refuse(error, "%s: the list is empty", name);
     const char *first = lines->items[0].text;
@@ -84,40 +81,71 @@ void ls_lines_clear(ls_lines *lines) {
     *lines = (ls_lines){0};
 }
 
+typedef struct field_form {
+    char separator;
+    bool last; /* it takes the rest of the line */
+    const char *quotes;
+} field_form;
+
 /* The quote that closes the field, or NULL if the one at its start is only a character. */
-static char *closing_quote(char *field, char separator) {
-    if (*field != '"' && *field != '\'')
+static char *closing_quote(char *field, field_form form) {
+    if (!*field || !strchr(form.quotes, *field))
         return NULL;
-    for (char *at = field + 1; (at = strchr(at, *field)); at++) {
-        const char *after = skip_blanks(at + 1, separator);
-        if (!*after || *after == separator)
+    for (char *at = field + 1; (at = strchr(at, *field)); at += 1 + (at[1] == *field)) {
+        const char *after = skip_blanks(at + 1, form.separator);
+        after += form.last ? strspn(after, (char[]){form.separator, ' ', '\0'}) : 0;
+        /* Tokenised text has spaces within its quotation marks, and does not double them. */
+        bool spoken = form.last && field[1] == ' ' && at[-1] == ' ' && strchr(field + 1, '"') == at;
+        if (!spoken && (!*after || *after == '\n' || *after == form.separator))
             return at;
-        at += at[1] == *field;
+        if (*field == '"' && at[1] != '"') /* a single quote may be an apostrophe */
+            break;
     }
     return NULL;
 }
 
-/* Drops the quote at `field`, and halves doubled ones. */
-static void unquote(char *field) {
-    char quote = *field;
-    for (const char *from = field + 1; (*field++ = *from); from++)
-        from += from[0] == quote && from[1] == quote;
+/* Sets `ends_row` at the end of a line, and adds the line breaks within quotes to `breaks`. */
+static char *take_field(char **rest, field_form form, bool *ends_row, int *breaks) {
+    char *field = skip_blanks(*rest, form.separator == ' ' ? '\0' : form.separator);
+    char *quote = closing_quote(field, form);
+    char *end = quote ? quote : field;
+    end += strcspn(end, (char[]){'\n', form.last ? '\0' : form.separator, '\0'});
+    *ends_row = !*end || *end == '\n';
+    *rest = *end ? end + 1 : NULL;
+    *end = '\0';
+    if (quote) {
+        char *to = field;
+        for (char mark = *quote, *from = field + 1; from < quote; from++) {
+            *breaks += *from == '\n';
+            *to++ = *from;
+            from += *from == mark && from[1] == mark;
+        }
+        *to = '\0';
+    } else {
+        trim_end(field, form.separator);
+    }
+    return ls_trim(field);
+}
+
+char *ls_field_take(char **rest, char separator) {
+    return take_field(rest, (field_form){separator, false, "\"'"}, &(bool){false}, &(int){0});
+}
+
+ls_fields ls_row_take(char **rest, char separator, int columns) {
+    ls_fields row = {.count = 0};
+    bool ended = false;
+    for (int i = 0; !ended; i++) {
+        row.items[i] =
+            take_field(rest, (field_form){separator, i + 1 == columns, "\""}, &ended, &row.breaks);
+        row.count = *row.items[i] ? i + 1 : row.count;
+    }
+    return row;
 }
 
 ls_fields ls_fields_split(char *text, char separator) {
     ls_fields fields = {.count = 0};
     for (int i = 0; text && i < LS_MAX_FIELDS; i++) {
-        char *field = separator == ' ' ? skip_blanks(text, '\0') : skip_blanks(text, separator);
-        char *quote = closing_quote(field, separator);
-        char *end = strchrnul(quote ? quote : field, separator);
-        text = *end ? end + 1 : NULL;
-        *end = '\0';
-        if (quote) {
-            *quote = '\0';
-            unquote(field);
-        }
-        trim_end(field);
-        fields.items[i] = skip_blanks(field, '\0');
+        fields.items[i] = ls_field_take(&text, separator);
         fields.count = *fields.items[i] ? i + 1 : fields.count;
     }
     return fields;

@@ -10,10 +10,6 @@ enum {
     LS_MAX_FIELDS = 64,  /* columns beyond these are not looked at */
 };
 
-/* The length of the blank that starts (`from_end`: ends) `size` bytes of text, or 0. `separator`
- * is not one. */
-size_t ls_blank_length(const char *text, size_t size, bool from_end, char separator);
-
 typedef struct ls_line {
     char *text; /* trimmed, and not empty */
     int number; /* in the file, from 1 */
@@ -33,12 +29,27 @@ bool ls_lines_parse(ls_lines *lines, const char *name, const char *data, size_t 
 bool ls_lines_read(ls_lines *lines, const char *path, ls_error *error);
 void ls_lines_clear(ls_lines *lines);
 
+/* Drops the blanks around the text, in place. */
+char *ls_trim(char *text);
+
+/* Whether a line is blank, a row of empty cells, a comment or a Markdown fence. */
+bool ls_line_is_filler(const char *line);
+
+/* Cuts the next field off a line in place, trimmed and unquoted. `*rest` is NULL after the last. A
+ * separator of NUL cuts nowhere. */
+char *ls_field_take(char **rest, char separator);
+
 typedef struct ls_fields {
-    char *items[LS_MAX_FIELDS];
-    int count; /* up to the last that is not empty */
+    char *items[LS_MAX_FIELDS]; /* NULL beyond the row's end */
+    int count;                  /* up to the last that is not empty */
+    int breaks;                 /* of lines, within its quotes */
 } ls_fields;
 
-/* Cuts `text` up in place, trimming and unquoting each field. A separator of NUL cuts nowhere. */
+/* Likewise cuts the next row off a text of prose, where only double quotes count and may hold line
+ * breaks. The last of `columns` takes the rest of its line. */
+ls_fields ls_row_take(char **rest, char separator, int columns);
+
+/* All the fields of a line. */
 ls_fields ls_fields_split(char *text, char separator);
 
 /* Whether a column's heading is one of the NULL-ended `words`, but for case and punctuation. */

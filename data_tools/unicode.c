@@ -36,3 +36,10 @@ char *ls_nfc(const char *text, ls_error *error) {
     }
     return result;
 }
+
+bool ls_is_blank(uint32_t code) {
+    enum { ZERO_WIDTH_SPACE = 0x200b, BYTE_ORDER_MARK = 0xfeff };
+    utf8proc_category_t kind = utf8proc_category((utf8proc_int32_t)code);
+    return (kind >= UTF8PROC_CATEGORY_ZS && kind <= UTF8PROC_CATEGORY_CC) ||
+           code == ZERO_WIDTH_SPACE || code == BYTE_ORDER_MARK;
+}

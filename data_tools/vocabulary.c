@@ -1,9 +1,10 @@
 #include "vocabulary.h"
 
-#include "words.h"
+#include "unicode.h"
 
 #include "lockstep/file.h"
 #include "lockstep/memory.h"
+#include "lockstep/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -34,31 +35,59 @@ static bool number_words(ls_vocabulary *vocabulary, ls_error *error) {
     return true;
 }
 
+/* The words may have been made by other rules, or another version of Unicode. Further text must be
+ * cut as theirs was, so every character in them stays a letter, in its case; ASCII's are the same
+ * under all rules. A word that is not in NFC also answers to that form, unless another has it. */
+static bool adopt_spelling(ls_vocabulary *vocabulary, ls_error *error) {
+    bool *letters = vocabulary->rules.letters = ls_alloc(LS_UNICODE_CODES, sizeof(bool), error);
+    bool ok = letters != NULL;
+    for (int i = LS_SPECIAL_TOKENS; ok && i < vocabulary->words.count; i++) {
+        for (const char *at = vocabulary->words.items[i]; *at;) {
+            uint32_t code;
+            at += ls_utf8_get(at, &code);
+            letters[code] = code >= 0x80;
+        }
+        char *composed = ls_nfc(vocabulary->words.items[i], error);
+        ok = composed &&
+             (json_object_get(vocabulary->table, composed) || put(vocabulary, composed, i, error));
+        free(composed);
+    }
+    return ok;
+}
+
 bool ls_vocabulary_inherit(ls_vocabulary *vocabulary, const char *split, ls_error *error) {
     ls_manifest manifest = {0};
     char *path = ls_format(error, "%s.json", split);
     bool ok = path && ls_manifest_read(&manifest, ls_file_exists(path) ? path : split, error) &&
               (manifest.vocabulary.count || ls_refuse(error, "%s: it has no captions", split));
+    if (ok && vocabulary->rules.segmented && !manifest.segmented)
+        ok = ls_refuse(error,
+                       "%s: its words are in lower case and without punctuation, so these must be "
+                       "too; leave --segmented out",
+                       split);
     vocabulary->words = manifest.vocabulary;
-    vocabulary->segmented |= manifest.segmented;
+    vocabulary->rules.segmented = manifest.segmented;
     vocabulary->max_words = vocabulary->max_words ? vocabulary->max_words : manifest.max_words;
     manifest.vocabulary = (ls_names){0};
     ls_manifest_clear(&manifest);
     free(path);
-    return ok && number_words(vocabulary, error);
+    return ok && number_words(vocabulary, error) && adopt_spelling(vocabulary, error);
 }
 
 bool ls_vocabulary_count(ls_vocabulary *vocabulary, const char *caption, ls_error *error) {
     ls_word word;
+    bool ok = true;
     for (int i = 0;
-         i < vocabulary->max_words && ls_word_next(&caption, vocabulary->segmented, &word); i++) {
-        json_t *count = json_object_get(vocabulary->table, word.text);
+         ok && i < vocabulary->max_words && ls_word_next(&caption, vocabulary->rules, &word); i++) {
+        char *composed = ls_nfc(word.text, error);
+        json_t *count = composed ? json_object_get(vocabulary->table, composed) : NULL;
         if (count)
             json_integer_set(count, json_integer_value(count) + 1);
-        else if (!put(vocabulary, word.text, 1, error))
-            return false;
+        else
+            ok = composed && put(vocabulary, composed, 1, error);
+        free(composed);
     }
-    return true;
+    return ok;
 }
 
 static int commonest_first(const void *left, const void *right) {
@@ -96,12 +125,19 @@ bool ls_vocabulary_fix(ls_vocabulary *vocabulary, ls_error *error) {
     return ok && number_words(vocabulary, error);
 }
 
-int32_t ls_vocabulary_encode(const ls_vocabulary *vocabulary, const char *caption,
-                             int32_t *numbers) {
+int32_t ls_vocabulary_encode(const ls_vocabulary *vocabulary, const char *caption, int32_t *numbers,
+                             ls_error *error) {
     ls_word word;
     int32_t count = 0;
-    for (; ls_word_next(&caption, vocabulary->segmented, &word); count++) {
+    for (; ls_word_next(&caption, vocabulary->rules, &word); count++) {
         const json_t *number = json_object_get(vocabulary->table, word.text);
+        if (!number) {
+            char *composed = ls_nfc(word.text, error);
+            if (!composed)
+                return -1;
+            number = json_object_get(vocabulary->table, composed);
+            free(composed);
+        }
         if (count < vocabulary->max_words)
             numbers[count] = number ? (int32_t)json_integer_value(number) : LS_TOKEN_UNKNOWN;
     }
@@ -111,5 +147,6 @@ int32_t ls_vocabulary_encode(const ls_vocabulary *vocabulary, const char *captio
 void ls_vocabulary_clear(ls_vocabulary *vocabulary) {
     ls_names_clear(&vocabulary->words);
     json_decref(vocabulary->table);
-    vocabulary->table = NULL;
+    free(vocabulary->rules.letters);
+    *vocabulary = (ls_vocabulary){0};
 }

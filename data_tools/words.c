@@ -1,67 +1,75 @@
 #include "words.h"
 
+#include "unicode.h"
+
 #include "lockstep/text.h"
 
 #include <ctype.h>
+#include <utf8proc.h>
 
-typedef struct range {
-    uint32_t first, last;
-} range;
+enum { SOFT_HYPHEN = 0xad, NON_JOINER = 0x200c, JOINER = 0x200d, CURLY_APOSTROPHE = 0x2019 };
 
-static const range SPACES[] = {{0, ' '},         {0x7f, 0xa0},     {0x2000, 0x200b},
-                               {0x2028, 0x2029}, {0x202f, 0x202f}, {0x3000, 0x3000},
-                               {0xfeff, 0xfeff}};
-
-/* Of ASCII, Latin-1, Arabic, Devanagari and CJK, and the general kind but for the joiners. */
-static const range PUNCTUATION[] = {
-    {'!', '/'},       {':', '@'},       {'[', '`'},       {'{', '~'},       {0xa1, 0xa1},
-    {0xab, 0xab},     {0xbb, 0xbb},     {0xbf, 0xbf},     {0x60c, 0x60c},   {0x61b, 0x61f},
-    {0x964, 0x965},   {0x200e, 0x206f}, {0x3001, 0x3003}, {0x3008, 0x301f}, {0xff01, 0xff0f},
-    {0xff1a, 0xff20}, {0xff3b, 0xff40}, {0xff5b, 0xff65}};
-
-static bool is_among(uint32_t code, const range *ranges, size_t count) {
-    for (size_t i = 0; i < count && code >= ranges[i].first; i++)
-        if (code <= ranges[i].last)
-            return true;
-    return false;
+static bool is_kept(uint32_t code, ls_word_rules rules) {
+    return rules.letters && rules.letters[code];
 }
 
-static bool is_letter(uint32_t code, bool segmented) {
-    return !is_among(code, SPACES, LS_COUNT(SPACES)) &&
-           (segmented || !is_among(code, PUNCTUATION, LS_COUNT(PUNCTUATION)));
+/* Pictographs count, and so do the joiners with which Persian and Indic words are spelt. */
+static bool is_letter(uint32_t code, ls_word_rules rules) {
+    if (is_kept(code, rules) || code == NON_JOINER || code == JOINER)
+        return true;
+    utf8proc_category_t kind = utf8proc_category((utf8proc_int32_t)code);
+    bool mark = (kind >= UTF8PROC_CATEGORY_PC && kind <= UTF8PROC_CATEGORY_SK) ||
+                kind == UTF8PROC_CATEGORY_CF;
+    return !ls_is_blank(code) && (rules.segmented || !mark);
 }
 
-static uint32_t peek(const char *text) {
+static bool starts_with_letter(const char *text, ls_word_rules rules) {
     uint32_t code;
     ls_utf8_get(text, &code);
-    return code;
+    return is_letter(code, rules);
 }
 
 /* Whether a mark belongs to the word: "t-shirt", "dog's", "3.5", and the "'s" of tokenised text. */
-static bool joins(uint32_t before, uint32_t mark, const char *rest) {
+static bool joins(uint32_t before, uint32_t mark, const char *rest, ls_word_rules rules) {
     if (!before)
         return mark == '\'' && tolower((unsigned char)*rest) == 's' &&
-               !is_letter(peek(rest + 1), false);
+               !starts_with_letter(rest + 1, rules);
     if (mark == '\'' || mark == '-')
-        return is_letter(peek(rest), false);
+        return starts_with_letter(rest, rules);
     return (mark == '.' || mark == ',' || mark == ':') && before >= '0' && before <= '9' &&
            isdigit((unsigned char)*rest);
 }
 
-bool ls_word_next(const char **text, bool segmented, ls_word *word) {
+bool ls_word_next(const char **text, ls_word_rules rules, ls_word *word) {
     char *end = word->text;
     for (uint32_t before = 0; **text;) {
         uint32_t code;
         *text += ls_utf8_get(*text, &code);
-        if (!segmented)
-            code = code == 0x2019 ? '\'' : ls_lower(code);
-        if (is_letter(code, segmented) || joins(before, code, *text)) {
+        if (!rules.segmented && !is_kept(code, rules))
+            code = code == CURLY_APOSTROPHE ? '\''
+                                            : (uint32_t)utf8proc_tolower((utf8proc_int32_t)code);
+        if (is_letter(code, rules) || joins(before, code, *text, rules)) {
             end += ls_utf8_put(end, code);
             before = code;
-        } else if (before) {
+        } else if (before && code != SOFT_HYPHEN) {
             break;
         }
     }
     *end = '\0';
     return end > word->text;
+}
+
+bool ls_words_run_together(const char *text) {
+    enum { LONGEST_WORD = 6 };
+    int caseless = 0;
+    for (bool spaced = false; *text;) {
+        uint32_t code;
+        text += ls_utf8_get(text, &code);
+        if (ls_is_blank(code))
+            spaced = caseless > 0;
+        else if (spaced)
+            return false;
+        caseless += utf8proc_category((utf8proc_int32_t)code) == UTF8PROC_CATEGORY_LO;
+    }
+    return caseless > LONGEST_WORD;
 }

@@ -17,7 +17,4 @@ int ls_utf8_get(const char *text, uint32_t *code);
 /* Writes up to 4 bytes, and returns how many. */
 int ls_utf8_put(char *text, uint32_t code);
 
-/* Lower case for Latin, Greek and Cyrillic letters; any other character as it is. */
-uint32_t ls_lower(uint32_t code);
-
 #endif

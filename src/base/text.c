@@ -95,24 +95,3 @@ int ls_utf8_put(char *text, uint32_t code) {
     text[0] = (char)(leads[length] | code);
     return length;
 }
-
-/* A table and not towlower(), because a vocabulary must not depend on the locales installed. */
-uint32_t ls_lower(uint32_t code) {
-    static const struct {
-        uint32_t first, last, stride;
-        int32_t shift;
-    } capitals[] = {
-        {'A', 'Z', 1, 32},      {0xc0, 0xd6, 1, 32},     {0xd8, 0xde, 1, 32},
-        {0x100, 0x12e, 2, 1},   {0x130, 0x130, 1, -199}, {0x132, 0x136, 2, 1},
-        {0x139, 0x147, 2, 1},   {0x14a, 0x176, 2, 1},    {0x178, 0x178, 1, -121},
-        {0x179, 0x17d, 2, 1},   {0x1a0, 0x1a0, 1, 1},    {0x1af, 0x1af, 1, 1},
-        {0x218, 0x21a, 2, 1},   {0x386, 0x386, 1, 38},   {0x388, 0x38a, 1, 37},
-        {0x38c, 0x38c, 1, 64},  {0x38e, 0x38f, 1, 63},   {0x391, 0x3a9, 1, 32},
-        {0x400, 0x40f, 1, 80},  {0x410, 0x42f, 1, 32},   {0x48a, 0x4be, 2, 1},
-        {0x1e00, 0x1e94, 2, 1}, {0x1ea0, 0x1efe, 2, 1},
-    };
-    for (size_t i = 0; i < LS_COUNT(capitals) && code >= capitals[i].first; i++)
-        if (code <= capitals[i].last && (code - capitals[i].first) % capitals[i].stride == 0)
-            return (uint32_t)((int32_t)code + capitals[i].shift);
-    return code;
-}

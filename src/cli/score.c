@@ -1,7 +1,8 @@
 #include "commands.h"
 
-#include "lockstep/file.h"
+#include "lockstep/coco.h"
 #include "lockstep/json.h"
+#include "lockstep/log.h"
 #include "lockstep/memory.h"
 #include "lockstep/scorer.h"
 
@@ -26,21 +27,19 @@ static json_t *read_list(const char *path, ls_error *error) {
     return NULL;
 }
 
-/* An object with the list of each image's captions. The ids 42 and "42" are one image. */
+/* An object with the list of each image's captions, which is empty if all were rejected. */
 static json_t *read_by_image(const char *path, ls_error *error) {
     json_t *list = read_list(path, error);
     json_t *images = list ? json_object() : NULL;
     for (size_t i = 0; images && i < json_array_size(list); i++) {
-        json_t *id = json_object_get(json_array_get(list, i), "image_id");
-        json_t *caption = json_object_get(json_array_get(list, i), "caption");
-        char number[32];
-        if (json_is_integer(id))
-            snprintf(number, sizeof number, "%" JSON_INTEGER_FORMAT, json_integer_value(id));
-        else
-            snprintf(number, sizeof number, "%.17g", json_real_value(id));
-        const char *key = json_is_number(id) ? number : json_string_value(id);
+        const json_t *entry = json_array_get(list, i);
+        json_t *caption = json_object_get(entry, "caption");
+        char digits[LS_COCO_DIGITS];
+        const char *key = ls_coco_id(json_object_get(entry, "image_id"), digits);
         if (key && !json_object_get(images, key))
             json_object_set_new(images, key, json_array());
+        if (key && ls_coco_is_rejected(entry))
+            continue;
         if (!key || !json_is_string(caption) ||
             json_array_append(json_object_get(images, key), caption) != 0) {
             ls_refuse(error, "%s: entry %zu needs an \"image_id\" and a \"caption\" that is text",
@@ -56,7 +55,7 @@ static json_t *read_by_image(const char *path, ls_error *error) {
 static bool add_image(ls_scorer *scorer, const json_t *captions, const json_t *references,
                       ls_error *error) {
     ls_names texts = {.count = (int)json_array_size(references)};
-    if (json_array_size(captions) > 1)
+    if (json_array_size(captions) != 1)
         return ls_refuse(error, "it has %zu captions, and can be scored on only one",
                          json_array_size(captions));
     if (texts.count == 0)
@@ -74,15 +73,25 @@ static bool score(ls_scorer *scorer, const char *path, json_t *results, const js
                   ls_error *error) {
     const char *id;
     json_t *captions;
+    size_t images = 0;
     json_object_foreach(results, id, captions) {
-        if (!add_image(scorer, captions, json_object_get(references, id), error))
+        const json_t *own = json_object_get(references, id);
+        if (own && !json_array_size(own))
+            continue;
+        if (!add_image(scorer, captions, own, error))
             return ls_context(error, "%s: image %s", path, id);
+        images++;
     }
-    ls_scorer_warn_of_size(path, (int64_t)json_object_size(results));
+    if (!images)
+        return ls_refuse(error, "%s: every reference caption of its images is rejected", path);
+    if (images < json_object_size(results))
+        ls_log("%s: %zu images are left out, as all their reference captions are rejected", path,
+               json_object_size(results) - images);
+    ls_scorer_warn_of_size(path, (int64_t)images);
     double metrics[LS_CAPTION_METRICS];
     if (!ls_scorer_finish(scorer, metrics, error))
         return false;
-    json_t *line = json_pack("{sI}", "images", (json_int_t)json_object_size(results));
+    json_t *line = json_pack("{sI}", "images", (json_int_t)images);
     for (int i = 0; i < LS_CAPTION_METRICS; i++)
         json_object_set_new(line, ls_caption_metric_names[i], ls_json_number(metrics[i]));
     return ls_json_print(line, error);

@@ -21,14 +21,15 @@ static void check_image(const ls_caption_split *split, const ls_corpus_image *im
         char *text = split->corpus->captions[i].text;
         int32_t words[LS_MAX_WORDS];
         FUZZ_CHECK(fuzz_is_utf8(text) && strlen(text) <= LS_MAX_CAPTION_BYTES);
-        FUZZ_CHECK(ls_vocabulary_encode(split->vocabulary, text, words) > 0);
+        FUZZ_CHECK(ls_vocabulary_encode(split->vocabulary, text, words, &error) > 0);
         FUZZ_CHECK(ls_scorer_add(scorer, "", (ls_names){&text, 1}, &error));
     }
     ls_scorer_destroy(scorer);
 }
 
 static bool take_split(ls_corpus *corpus, const ls_tree *tree, int choices, ls_error *error) {
-    ls_vocabulary vocabulary = {.min_count = 1, .max_words = 8, .segmented = choices & SEGMENTED};
+    ls_vocabulary vocabulary = {
+        .min_count = 1, .max_words = 8, .rules.segmented = choices & SEGMENTED};
     ls_caption_split split = {.corpus = corpus,
                               .vocabulary = &vocabulary,
                               .portion = LS_PORTION_TRAIN,
@@ -55,6 +56,8 @@ bool fuzz_try(const uint8_t *data, size_t size, ls_error *error) {
     ls_tree tree = fuzz_tree(FILES);
     ls_caption_source source = {
         .tree = &tree,
+        .split = "train",
+        .skip_bad = input.choices & SKIP_BAD,
         .captions = fuzz_file("captions", input.first.data, (size_t)input.first.size),
         .list = input.second.size ? fuzz_file("list", input.second.data, (size_t)input.second.size)
                                   : NULL};
