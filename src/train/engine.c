@@ -54,7 +54,7 @@ ls_engine *ls_engine_create(ls_device *device, const ls_workload *workload, ls_e
     engine->device = engine->executor.device = device;
     if (ls_passes_plan(&engine->passes, workload, error) && open_reports(engine, error) &&
         ls_state_open(&engine->state, device, workload, error) &&
-        ls_feed_open(&engine->feed, device, workload, error) && bind(engine, error))
+        ls_feed_open(&engine->feed, device, workload, error))
         return engine;
     ls_engine_destroy(engine);
     return NULL;
@@ -83,10 +83,23 @@ void ls_engine_destroy(ls_engine *engine) {
     free(engine);
 }
 
-bool ls_engine_prepare(ls_engine *engine, const char *choices, ls_error *error) {
+/* A device that tries its engines out needs tensors for that, so it chooses while the arena's room
+ * is still free. It keeps what it has prepared. */
+static bool choose(const ls_engine *engine, const char *choices, ls_error *error) {
     ls_device *device = engine->device;
-    bool ok = !choices || !device->backend->choices_set ||
-              device->backend->choices_set(device, choices, error);
+    if (!device->backend->choices_set)
+        return true;
+    bool ok = !choices || device->backend->choices_set(device, choices, error);
+    for (int i = 0; ok && i < engine->passes.count; i++) {
+        const ls_plan *plan = engine->passes.items[i].plan;
+        for (int j = 0; ok && j < plan->count; j++)
+            ok = device->backend->prepare(device, &plan->calls[j].op, error) != NULL;
+    }
+    return ok;
+}
+
+bool ls_engine_prepare(ls_engine *engine, const char *choices, ls_error *error) {
+    bool ok = choose(engine, choices, error) && bind(engine, error);
     for (int i = 0; ok && i < engine->passes.count; i++) {
         const ls_pass *pass = &engine->passes.items[i];
         ok = ls_executor_prepare(&engine->executor, pass->launches, pass->plan->count, error);

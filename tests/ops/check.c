@@ -37,7 +37,8 @@ static bool check_values(const ls_expectation *expectation, const uint8_t *data,
     for (int64_t i = 0; i < expectation->count; i++) {
         ls_value want = expectation->values[i];
         double got = decode(expectation->encoding, data, i);
-        if (want.slack < 0.0 || fits(expectation->encoding, want, got, worst))
+        if (want.slack < 0.0 || (expectation->nan_may_spread && isnan(got)) ||
+            fits(expectation->encoding, want, got, worst))
             continue;
         return ls_fail(error, "%s[%" PRId64 "] is %.9g, not %.9g within %.3g", expectation->name, i,
                        got, want.value, want.slack);

@@ -77,6 +77,7 @@ static bool run_case(ls_device *const devices[2], int index, double *worst, ls_e
         .op = chosen->op,
         .flags = chosen->flags,
         .tf32 = devices[0]->precision == LS_PRECISION_TF32,
+        .tensor_cores = devices[0]->address[0] && devices[0]->precision != LS_PRECISION_FP32,
         .error = error,
     };
     trial.op.kind = kind;

@@ -70,6 +70,9 @@ static void reference(ls_trial *trial) {
     sum_products(op, tensors, target, sums);
     ls_dtype result = target == W ? LS_F32 : type;
     ls_value *out = ls_trial_output(trial, slots[target], names[target], result, counts[target]);
+    /* cuDNN's tensor-core engines lack its note of strict NaN propagation. A step needs only that a
+     * NaN is not lost. */
+    trial->expectations->nan_may_spread = trial->tensor_cores && (trial->flags & WITH_NAN);
     for (int64_t i = 0; i < counts[target]; i++) {
         out[i] = ls_trial_products(trial, &sums[i]);
         if (target == W)

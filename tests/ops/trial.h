@@ -29,6 +29,7 @@ typedef struct ls_expectation {
     ls_encoding encoding;
     int64_t count;
     ls_value *values;
+    bool nan_may_spread; /* to values that do not depend on it */
 } ls_expectation;
 
 /* A slot with a size but neither numbers nor a record is an output, and starts poisoned. */
@@ -44,6 +45,7 @@ typedef struct ls_trial {
     ls_op op;
     unsigned flags; /* the case's */
     bool tf32;
+    bool tensor_cores; /* a GPU may use them */
     ls_slot slots[LS_OP_ARGS];
     ls_expectation *expectations;
     uint32_t draws;
