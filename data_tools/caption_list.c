@@ -90,7 +90,9 @@ bool ls_caption_list_apply(ls_corpus *corpus, const char *path, const ls_lines *
     bool ok = names.root != NULL;
     for (int i = 0; ok && i < corpus->image_count; i++) {
         ls_member *member = LS_APPEND(names.members, names.count, error);
-        const char *name = corpus->images[i].name;
+        ls_corpus_image *image = &corpus->images[i];
+        image->portion = image->assigned ? image->portion : LS_PORTIONS;
+        const char *name = image->name;
         ok = member && (member->name = ls_format(error, "%s", name ? name : ""));
         if (ok)
             ls_path_normalize(member->name);

@@ -10,42 +10,26 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { MAX_SPELLINGS = 5, NAME_ROOM = LS_MAX_NAME + 32 };
-
-typedef struct spellings {
-    char names[MAX_SPELLINGS][NAME_ROOM];
-    int count;
-} spellings;
-
-/* The names that an image's file may have, the likeliest first. Features are named after the image
- * or its id, and COCO's 2017 images are those of 2014 under their ids. */
-static void spell(const ls_corpus_image *image, bool features, const char *suffix, spellings *out) {
-    const char *name = image->name;
-    const char *base = ls_path_base(name);
-    int extension = features ? (int)ls_path_image_extension(name, strlen(name)) : 0;
-    out->count = 0;
-    snprintf(out->names[out->count++], NAME_ROOM, "%.*s%s", (int)strlen(name) - extension, name,
-             suffix);
-    if (base != name)
-        snprintf(out->names[out->count++], NAME_ROOM, "%.*s%s", (int)strlen(base) - extension, base,
-                 suffix);
-    if (features)
-        snprintf(out->names[out->count++], NAME_ROOM, "%s%s", base, suffix);
-    if (features && image->id >= 0)
-        snprintf(out->names[out->count++], NAME_ROOM, "%" PRId64 "%s", image->id, suffix);
-    if (image->id >= 0 && strncmp(base, "COCO_", 5) == 0)
-        snprintf(out->names[out->count++], NAME_ROOM, "%012" PRId64 "%s", image->id, suffix);
-}
-
+/* Features are named after the image, with or without its extension, or after its id. COCO's 2017
+ * images are those of 2014 under their ids. */
 static ls_match find_file(const ls_finder *finder, const ls_corpus_image *image, bool features) {
-    static const char *const suffixes[2][3] = {{""}, {".npz", ".npy"}};
+    static const char *const endings[2][5] = {{""}, {".npz", ".npy", ".npz", ".npy"}};
+    const char *base = ls_path_base(image->name);
+    char id[32];
+    char padded[32];
+    snprintf(id, sizeof id, "%" PRId64, image->id);
+    snprintf(padded, sizeof padded, "%012" PRId64, image->id);
+    const char *const names[] = {image->name, base, features && image->id >= 0 ? id : NULL,
+                                 image->id >= 0 && strncmp(base, "COCO_", 5) == 0 ? padded : NULL};
     ls_match match = {-1, -1};
-    spellings tried;
-    for (const char *const *suffix = suffixes[features]; image->name && *suffix; suffix++) {
-        spell(image, features, *suffix, &tried);
-        for (int i = 0; match.member < 0 && i < tried.count; i++)
-            match = ls_finder_find(finder, tried.names[i]);
-    }
+    for (size_t i = 0; i < LS_COUNT(names); i++)
+        for (int k = 0; names[i] && match.member < 0 && endings[features][k]; k++) {
+            size_t length = strlen(names[i]);
+            length -= features && k < 2 ? ls_path_image_extension(names[i], length) : 0;
+            char name[LS_MAX_NAME + 8];
+            snprintf(name, sizeof name, "%.*s%s", (int)length, names[i], endings[features][k]);
+            match = ls_finder_find(finder, name);
+        }
     return match;
 }
 
@@ -81,7 +65,7 @@ static bool drop_unusable(const ls_caption_split *split, ls_corpus_image *image,
 static bool add_sample(ls_caption_split *split, const ls_tree *tree, const ls_finder *finder,
                        int32_t number, ls_error *error) {
     const ls_corpus_image *image = &split->corpus->images[number];
-    ls_match match = find_file(finder, image, split->features);
+    ls_match match = image->name ? find_file(finder, image, split->features) : (ls_match){-1, -1};
     if (match.rival >= 0)
         return ls_refuse(error,
                          "%s: '%s' could be %s or %s; give only one of their folders as SOURCE, "
