@@ -1,4 +1,4 @@
-/* The three passes of a convolution. cuDNN's fast engines want 16 bytes of channels at a time, and
+/* The three passes of a convolution. cuDNN's fast engines want their channels padded, and
  * give a weight gradient only in the inputs' type, so a tensor that differs from what they want is
  * staged in the workspace. */
 #include "engine.h"
@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 typedef struct conv {
-    ls_op padded;
     bool staged[LS_TENSORS];
     size_t offsets[LS_TENSORS];
     size_t scratch_offset;
@@ -15,12 +14,6 @@ typedef struct conv {
 } conv;
 
 static const int slots[LS_TENSORS] = {LS_CONV_X, LS_CONV_W, LS_CONV_Y};
-
-static int output_of(const ls_op *op) {
-    if (op->kind == LS_OP_CONV)
-        return LS_TENSOR_Y;
-    return op->kind == LS_OP_CONV_BACKWARD_DATA ? LS_TENSOR_X : LS_TENSOR_W;
-}
 
 static ls_cuda_matrix callers_tensor(const ls_op *op, int tensor) {
     ls_cuda_matrix matrix = ls_engine_tensor(op, tensor);
@@ -38,29 +31,26 @@ static void describe(const ls_op *op, char *text, size_t size) {
 
 static bool prepare(ls_gpu *gpu, void *state, const ls_op *op, const char *key, ls_error *error) {
     conv *self = state;
-    int64_t unit = 16 / (int64_t)ls_dtype_size(op->type);
-    self->padded = *op;
-    self->padded.window.c = (int32_t)ls_round_up(op->window.c, unit);
-    self->padded.window.k = (int32_t)ls_round_up(op->window.k, unit);
+    if (!ls_engine_choose(gpu, &self->pool, op, key, &self->engine, error))
+        return false;
     for (int i = 0; i < LS_TENSORS; i++) {
         ls_cuda_matrix given = callers_tensor(op, i);
-        ls_cuda_matrix wanted = ls_engine_tensor(&self->padded, i);
+        ls_cuda_matrix wanted = ls_engine_tensor(&self->engine.op, i);
         self->staged[i] = given.type != wanted.type || given.rows != wanted.rows ||
                           given.columns != wanted.columns;
     }
-    self->scratch_offset = ls_engine_place(&self->padded, self->staged, self->offsets);
-    return ls_engine_choose(gpu, &self->pool, &self->padded, key, &self->engine, error) &&
-           ls_gpu_reserve(gpu, self->scratch_offset + self->engine.scratch, error);
+    self->scratch_offset = ls_engine_place(&self->engine.op, self->staged, self->offsets);
+    return ls_gpu_reserve(gpu, self->scratch_offset + self->engine.scratch, error);
 }
 
 static bool launch(ls_gpu *gpu, const void *state, const ls_op *op, ls_error *error) {
     const conv *self = state;
     char *workspace = gpu->lane.workspace;
-    int output = output_of(op);
+    int output = ls_engine_output(op);
     void *tensors[LS_TENSORS];
     for (int i = 0; i < LS_TENSORS; i++) {
         ls_cuda_conversion in = {.from = callers_tensor(op, i),
-                                 .to = ls_engine_tensor(&self->padded, i)};
+                                 .to = ls_engine_tensor(&self->engine.op, i)};
         in.to.data = tensors[i] = self->staged[i] ? workspace + self->offsets[i] : in.from.data;
         if (self->staged[i] && i != output && !ls_cuda_convert(&in, &gpu->lane, error))
             return false;
@@ -68,7 +58,7 @@ static bool launch(ls_gpu *gpu, const void *state, const ls_op *op, ls_error *er
     if (!ls_engine_run(gpu, &self->engine, tensors, workspace + self->scratch_offset, error))
         return false;
 
-    ls_cuda_conversion out = {.from = ls_engine_tensor(&self->padded, output),
+    ls_cuda_conversion out = {.from = ls_engine_tensor(&self->engine.op, output),
                               .to = callers_tensor(op, output)};
     out.from.data = tensors[output];
     if (self->staged[output] && !ls_cuda_convert(&out, &gpu->lane, error))

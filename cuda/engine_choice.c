@@ -1,96 +1,148 @@
-/* Picks a convolution's engine: the one on record, or the fastest of cuDNN's first few. */
+/* Picks a convolution's engine from those that give the right result: the one on record, or the
+ * fastest of cuDNN's first few. */
 #include "engine.h"
 
 #include <math.h>
+#include <string.h>
 
-enum { CANDIDATES = 10, TIMED_RUNS = 3 };
+enum { MOST_TIMED = 10, FIRST_LAYER_CHANNELS = 4, FIRST_LAYER_ENGINES = 3 };
 
-typedef struct track {
-    char *memory;
-    void *tensors[LS_TENSORS];
-    void *scratch;
-    cudaEvent_t start, end;
-} track;
+#define NOTE(name) (1U << CUDNN_NUMERICAL_NOTE_##name)
 
-static bool track_create(ls_gpu *gpu, track *made, const ls_op *op, size_t scratch,
-                         ls_error *error) {
-    size_t offsets[LS_TENSORS];
-    size_t size = ls_engine_place(op, (const bool[]){true, true, true}, offsets);
-    made->memory = ls_gpu_alloc(&gpu->device, size + scratch, error);
-    if (!made->memory)
+/* Where engines are looked for, in order. */
+typedef struct source {
+    cudnnBackendHeurMode_t mode;
+    unsigned required_notes;
+    bool first_layer; /* four channels as they are, where others want sixteen bytes of them */
+    bool last_resort; /* only if those before it gave none */
+} source;
+
+/* Now and then cuDNN ranks an engine without tensor cores above all those with them. */
+static const source sources[] = {
+    {CUDNN_HEUR_MODE_A, NOTE(TENSOR_CORE), .first_layer = true},
+    {CUDNN_HEUR_MODE_A, NOTE(TENSOR_CORE), .first_layer = false},
+    {CUDNN_HEUR_MODE_A, 0, .last_resort = true},
+    {CUDNN_HEUR_MODE_FALLBACK, 0, .last_resort = true},
+};
+
+/* The notes that break op.h's promises. FFT and Winograd transforms lose digits. cuDNN's engine for
+ * first layers says that it may add in 16 bits, and is held to the accuracy of adding in 32. */
+static unsigned forbidden_notes(const ls_gpu *gpu, const source *from) {
+    unsigned notes = NOTE(DOWN_CONVERT_INPUTS) | NOTE(FFT) | NOTE(WINOGRAD);
+    if (!from->first_layer)
+        notes |= NOTE(REDUCED_PRECISION_REDUCTION);
+    if (gpu->device.precision == LS_PRECISION_FP32)
+        notes |= NOTE(TENSOR_CORE); /* which would mean tf32 */
+    if (gpu->options.deterministic)
+        notes |= NOTE(NONDETERMINISTIC);
+    return notes;
+}
+
+typedef struct choice {
+    ls_gpu *gpu;
+    const ls_op *op;
+    const char *name; /* if only that engine will do */
+    bool timed;       /* or else the first that is right will do */
+    ls_engine *best;
+    double best_seconds;
+    int timings;
+} choice;
+
+static bool is_settled(const choice *self) {
+    return self->best->plan && (!self->timed || self->timings >= MOST_TIMED);
+}
+
+/* An engine whose scratch memory could hold the input with eight channels pads it for itself, and
+ * more slowly. */
+static bool is_worth_trying(const source *from, const ls_engine *engine) {
+    return !from->first_layer ||
+           engine->scratch < 2 * ls_engine_tensor_size(&engine->op, LS_TENSOR_X);
+}
+
+/* Whether it is the best so far. If it is faulty, the error says how. */
+static bool wins(choice *self, const ls_engine *engine, const ls_engine_operands *operands,
+                 ls_error *error) {
+    double seconds = 0;
+    bool ran = !self->timed || ls_engine_time(self->gpu, engine, operands, &seconds, error);
+    self->timings += self->timed && ran;
+    if (ran && seconds >= self->best_seconds)
         return false;
-    for (int i = 0; i < LS_TENSORS; i++)
-        made->tensors[i] = made->memory + offsets[i];
-    made->scratch = made->memory + size;
-    return ls_gpu_zero(&gpu->device, made->memory, size, error) &&
-           ls_cuda_check(cudaEventCreate(&made->start), "create an event", error) &&
-           ls_cuda_check(cudaEventCreate(&made->end), "create an event", error);
+    if (!ran || !ls_engine_verify(self->gpu, engine, operands, error))
+        return ls_context(error, "%s", engine->name);
+    self->best_seconds = seconds;
+    return true;
 }
 
-static void track_destroy(ls_gpu *gpu, const track *used) {
-    ls_gpu_event_destroy(&gpu->device, (ls_event *)used->start);
-    ls_gpu_event_destroy(&gpu->device, (ls_event *)used->end);
-    ls_gpu_release(&gpu->device, used->memory);
-}
-
-/* Milliseconds, or infinity for an engine that does not run. The first run loads its code. */
-static float time_engine(ls_gpu *gpu, const track *on, const ls_engine *engine, ls_error *error) {
-    bool ok = ls_engine_run(gpu, engine, on->tensors, on->scratch, error) &&
-              ls_gpu_record(&gpu->device, LS_QUEUE_COMPUTE, (ls_event *)on->start, error);
-    for (int run = 0; ok && run < TIMED_RUNS; run++)
-        ok = ls_engine_run(gpu, engine, on->tensors, on->scratch, error);
-    float time = INFINITY;
-    ok = ok && ls_gpu_record(&gpu->device, LS_QUEUE_COMPUTE, (ls_event *)on->end, error) &&
-         ls_gpu_host_wait(&gpu->device, (ls_event *)on->end, error) &&
-         ls_cuda_check(cudaEventElapsedTime(&time, on->start, on->end), "time an engine", error);
-    return ok ? time : INFINITY;
-}
-
-/* Where memory is too short for timing, cuDNN's own first choice stands. */
-static int fastest(ls_gpu *gpu, const ls_op *op, const ls_engine *engines, int count) {
-    size_t scratch = 0;
-    for (int i = 0; i < count; i++)
-        scratch = engines[i].scratch > scratch ? engines[i].scratch : scratch;
-    int best = 0;
-    float best_time = INFINITY;
-    ls_error ignored;
-    track on = {0};
-    bool ready = count > 1 && track_create(gpu, &on, op, scratch, &ignored);
-    for (int i = 0; ready && i < count && !gpu->lost; i++) {
-        float time = time_engine(gpu, &on, &engines[i], &ignored);
-        if (time < best_time) {
-            best = i;
-            best_time = time;
+/* False if the choice cannot go on. A lack of memory ends it, so that it never changes the bits. */
+static bool try_engines(choice *self, const source *from, ls_engine_search *search,
+                        ls_error *error) {
+    ls_gpu *gpu = self->gpu;
+    ls_engine_operands operands = {0};
+    ls_engine engine;
+    bool ok = true;
+    while (ok && !is_settled(self) && ls_engine_search_next(search, &engine)) {
+        if ((!self->name || strcmp(engine.name, self->name) == 0) &&
+            ls_engine_build(gpu, &engine, error) && is_worth_trying(from, &engine)) {
+            ok = ls_engine_operands_provide(gpu, &operands, &engine, error);
+            if (!ok && !gpu->lost)
+                ls_error_set(error, LS_BAD_INPUT,
+                             "no room to try cuDNN's engines (%s); lower train.micro_batch",
+                             error->message);
+            if (ok && wins(self, &engine, &operands, error)) {
+                ls_engine beaten = *self->best;
+                *self->best = engine;
+                engine = beaten;
+            }
         }
+        ls_pool_clear(&engine.pool);
+        ok = ok && !gpu->lost;
     }
-    track_destroy(gpu, &on);
-    return best;
+    ls_engine_operands_clear(gpu, &operands);
+    return ok;
+}
+
+static bool try_sources(choice *self, ls_pool *pool, ls_error *error) {
+    const ls_op *op = self->op;
+    int64_t unit = 16 / (int64_t)ls_dtype_size(op->type);
+    bool first_layer = op->window.c <= FIRST_LAYER_CHANNELS && unit > FIRST_LAYER_CHANNELS;
+    for (const source *from = sources; from < sources + LS_COUNT(sources); from++) {
+        if (is_settled(self) || (self->best->plan && from->last_resort))
+            break;
+        ls_engine_search search = {
+            .op = *op,
+            .mode = from->mode,
+            .required_notes = from->required_notes,
+            .forbidden_notes = forbidden_notes(self->gpu, from),
+            .limit = from->first_layer ? FIRST_LAYER_ENGINES : LS_MOST_CONFIGURATIONS,
+        };
+        search.op.window.c =
+            from->first_layer ? FIRST_LAYER_CHANNELS : (int32_t)ls_round_up(op->window.c, unit);
+        search.op.window.k = (int32_t)ls_round_up(op->window.k, unit);
+        if ((first_layer || !from->first_layer) &&
+            !(search.required_notes & search.forbidden_notes) &&
+            ls_engine_search_start(self->gpu, pool, &search, error) &&
+            !try_engines(self, from, &search, error))
+            return false;
+    }
+    return true;
 }
 
 bool ls_engine_choose(ls_gpu *gpu, ls_pool *pool, const ls_op *op, const char *key,
                       ls_engine *engine, ls_error *error) {
-    ls_engine_query query = {.graph = ls_engine_graph(gpu, pool, op, error), .room = 1};
-    if (!query.graph)
-        return false;
-    if (gpu->options.deterministic)
-        return ls_engine_search(gpu, pool, &query, engine, error) > 0;
-
     char name[LS_CHOICE_SIZE];
-    if (ls_gpu_choice_find(gpu, key, name)) {
-        ls_engine_query recorded = {.graph = query.graph, .name = name, .room = 1};
-        return ls_engine_search(gpu, pool, &recorded, engine, error) > 0 ||
-               ls_engine_search(gpu, pool, &query, engine, error) > 0;
-    }
-
-    ls_engine engines[CANDIDATES];
-    query.room = CANDIDATES;
-    int count = ls_engine_search(gpu, pool, &query, engines, error);
-    if (count == 0)
+    bool recorded = !gpu->options.deterministic && ls_gpu_choice_find(gpu, key, name);
+    choice self = {.gpu = gpu,
+                   .op = op,
+                   .name = recorded ? name : NULL,
+                   .timed = !gpu->options.deterministic && !recorded,
+                   .best = engine,
+                   .best_seconds = INFINITY};
+    ls_error_set(error, LS_FAILED, "none that it lists keeps the precision and fits in memory");
+    bool ok = try_sources(&self, pool, error);
+    self.name = NULL;
+    if (!ok || (recorded && !engine->plan && !try_sources(&self, pool, error)))
         return false;
-    int best = fastest(gpu, op, engines, count);
-    *engine = engines[best];
-    for (int i = 0; i < count; i++)
-        if (i != best)
-            ls_pool_clear(&engines[i].pool);
-    return ls_gpu_usable(gpu, error) && ls_gpu_choice_add(gpu, key, engine->name, error);
+    if (!engine->plan)
+        return ls_context(error, "cuDNN %zu has no engine for this", cudnnGetVersion());
+    return !self.timed || ls_gpu_choice_add(gpu, key, engine->name, error);
 }

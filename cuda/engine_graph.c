@@ -22,13 +22,23 @@ ls_cuda_matrix ls_engine_tensor(const ls_op *op, int tensor) {
         .type = op->type, .rows = size.n * size.h * size.w, .columns = (int32_t)size.c};
 }
 
+size_t ls_engine_tensor_size(const ls_op *op, int tensor) {
+    ls_cuda_matrix matrix = ls_engine_tensor(op, tensor);
+    return (size_t)(matrix.rows * matrix.columns) * ls_dtype_size(op->type);
+}
+
+int ls_engine_output(const ls_op *op) {
+    if (op->kind == LS_OP_CONV)
+        return LS_TENSOR_Y;
+    return op->kind == LS_OP_CONV_BACKWARD_DATA ? LS_TENSOR_X : LS_TENSOR_W;
+}
+
 size_t ls_engine_place(const ls_op *op, const bool used[LS_TENSORS], size_t offsets[LS_TENSORS]) {
     size_t end = 0;
     for (int i = 0; i < LS_TENSORS; i++) {
-        ls_cuda_matrix tensor = ls_engine_tensor(op, i);
-        int64_t bytes = tensor.rows * tensor.columns * (int64_t)ls_dtype_size(op->type);
         offsets[i] = end;
-        end += used[i] ? (size_t)ls_round_up(bytes, LS_GPU_ALIGN) : 0;
+        end +=
+            used[i] ? (size_t)ls_round_up((int64_t)ls_engine_tensor_size(op, i), LS_GPU_ALIGN) : 0;
     }
     return end;
 }

@@ -109,21 +109,111 @@ static void test_choices_that_do_not_hold_here_do_no_harm(void **state) {
     free(choices);
 }
 
-static void test_short_memory_costs_the_timing_and_then_is_refused(void **state) {
+static void test_short_memory_is_refused(void **state) {
     (void)state;
-    set_scene("STANDIN_MEMORY_MB", "64");
-    char *choices = NULL;
-    assert_int_equal(choose(false, &choices).timings, 0);
-    free(choices);
-
+    set_scene("STANDIN_MEMORY_MB", "32");
     ls_error error;
     ls_device *device = open_gpu((ls_device_options){0});
-    ls_op padded = convolution;
-    padded.window.n = 256;
-    padded.window.c = 63;
-    assert_error(device->backend->prepare(device, &padded, &error), &error, LS_BAD_INPUT,
+    assert_error(device->backend->prepare(device, &convolution, &error), &error, LS_BAD_INPUT,
                  "lower train.micro_batch");
     device->backend->close(device);
+}
+
+static const ls_op small_stem = {
+    .kind = LS_OP_CONV,
+    .type = LS_F16,
+    .window = {.n = 1,
+               .h = 8,
+               .w = 8,
+               .c = 3,
+               .out_h = 4,
+               .out_w = 4,
+               .k = 64,
+               .kernel = 7,
+               .stride = 2,
+               .padding = 3},
+};
+
+static void set_faults(int places, enum standin_conv_fault fault) {
+    char text[16];
+    snprintf(text, sizeof text, "%d", places);
+    set_scene("STANDIN_FAULTY", text);
+    snprintf(text, sizeof text, "%d", (int)fault);
+    set_scene("STANDIN_FAULT", text);
+}
+
+/* The stand-in's time for the engine that a new device takes, or 0 if it finds none. */
+static int engine_taken(ls_op op, bool deterministic, char **choices, ls_error *error) {
+    ls_device *device = open_gpu((ls_device_options){.deterministic = deterministic});
+    const ls_backend *backend = device->backend;
+    void *memory = gpu_alloc(device, 1 << 20);
+    assert_ok(!choices || !*choices || backend->choices_set(device, *choices, error), *error);
+    bool found = backend->prepare(device, &op, error);
+    if (found)
+        run_convolution(device, op, memory);
+    if (choices && !*choices)
+        *choices = backend->choices_get(device, error);
+    backend->release(device, memory);
+    backend->close(device);
+    return found ? standin_take_counts().last_conv_time : 0;
+}
+
+/* The engine at place 3 of cuDNN's list takes 1 ms, and each place further from it 1 ms more. */
+static void test_a_faulty_engine_is_passed_over(void **state) {
+    (void)state;
+    static const enum standin_conv_fault faults[] = {STANDIN_WRONG, STANDIN_UNWRITTEN};
+    ls_error error;
+    ls_op op = small_stem;
+    op.type = LS_BF16;
+    op.window.c = op.window.k = 8;
+    for (op.kind = LS_OP_CONV; op.kind <= LS_OP_CONV_BACKWARD_WEIGHTS; op.kind++) {
+        char *choices = NULL;
+        set_faults(0, STANDIN_WRONG);
+        int fastest = engine_taken(op, false, &choices, &error);
+        int places = 1 << (4 - fastest) | 1 << (2 + fastest);
+        for (size_t i = 0; i < LS_COUNT(faults); i++) {
+            set_faults(places, faults[i]);
+            assert_true(engine_taken(op, false, NULL, &error) > fastest);
+            assert_true(engine_taken(op, false, &choices, &error) > fastest);
+        }
+        free(choices);
+    }
+    op.kind = LS_OP_CONV;
+    set_faults(-1, STANDIN_WRONG);
+    assert_error(engine_taken(op, true, NULL, &error), &error, LS_FAILED, "has no engine for this");
+    assert_non_null(strstr(error.message, "its output"));
+}
+
+static void test_a_deterministic_device_takes_no_engine_whose_bits_vary(void **state) {
+    (void)state;
+    ls_error error;
+    ls_op op = small_stem;
+    op.type = LS_BF16;
+    op.window.c = 8;
+    assert_int_equal(engine_taken(op, true, NULL, &error), 4);
+    set_faults(1, STANDIN_VARYING);
+    assert_int_equal(engine_taken(op, true, NULL, &error), 3);
+}
+
+static int plans_for(const ls_op *op) {
+    ls_error error;
+    ls_device *device = open_gpu((ls_device_options){.deterministic = true});
+    assert_ok(device->backend->prepare(device, op, &error), error);
+    device->backend->close(device);
+    return standin_take_counts().plans;
+}
+
+/* cuDNN lists it first for four channels, and says that it may add in 16 bits. So an error that the
+ * others are allowed rules it out. */
+static void test_the_first_layer_engine_is_taken_only_if_it_is_accurate(void **state) {
+    (void)state;
+    ls_op op = small_stem;
+    op.kind = LS_OP_CONV_BACKWARD_WEIGHTS;
+    op.window.h = op.window.w = 224;
+    op.window.out_h = op.window.out_w = 112;
+    assert_int_equal(plans_for(&op), 1);
+    set_faults(-1, STANDIN_COARSE);
+    assert_true(plans_for(&op) > 1);
 }
 
 static void test_a_replay_does_not_outlive_its_workspace(void **state) {
@@ -294,7 +384,10 @@ int main(void) {
         standin_test(test_precision_follows_the_architecture),
         standin_test(test_the_fastest_engine_is_timed_once_and_remembered),
         standin_test(test_choices_that_do_not_hold_here_do_no_harm),
-        standin_test(test_short_memory_costs_the_timing_and_then_is_refused),
+        standin_test(test_short_memory_is_refused),
+        standin_test(test_a_faulty_engine_is_passed_over),
+        standin_test(test_a_deterministic_device_takes_no_engine_whose_bits_vary),
+        standin_test(test_the_first_layer_engine_is_taken_only_if_it_is_accurate),
         standin_test(test_a_replay_does_not_outlive_its_workspace),
         standin_test(test_a_sound_communicator_is_not_aborted),
         standin_test(test_nccl_is_configured_unless_the_user_has_spoken),

@@ -63,6 +63,17 @@ static void visit_pixel(const standin_convolution *work, double *const values[ST
     }
 }
 
+/* A fault that the engine's notes do not admit to. False leaves the output as it was. */
+static bool spoil(long fault, int64_t index, int run, double *value) {
+    if (fault == STANDIN_WRONG && index % 50 == 7)
+        *value *= 1.25;
+    if (fault == STANDIN_COARSE && index % 50 == 7)
+        *value *= 1 + 0x1p-10;
+    if (fault == STANDIN_VARYING && index == 7)
+        *value *= 1 + 0x1p-7 * (run % 2);
+    return fault != STANDIN_UNWRITTEN || index != 7;
+}
+
 static void compute(const standin_convolution *work) {
     static int runs;
     double *values[STANDIN_TENSORS];
@@ -75,11 +86,16 @@ static void compute(const standin_convolution *work) {
 
     double alpha = work->alpha;
     if (has_note(work, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC))
-        alpha *= 1 + 0x1p-24 * (runs++ % 3 - 1);
+        alpha *= 1 + 0x1p-24 * (runs % 3 - 1);
+    runs++;
+    bool faulty = standin_setting("FAULTY", 0) >> ls_min(work->place, 62) & 1;
+    long fault = faulty ? standin_setting("FAULT", STANDIN_WRONG) : -1;
     const standin_tensor *out = &work->tensors[work->output];
     for (int64_t i = 0; i < (int64_t)elements_of(out); i++) {
         double old = work->beta != 0 ? work->beta * ls_element_get(out->data, out->type, i) : 0;
-        ls_element_set(out->data, out->type, i, (float)(alpha * values[work->output][i] + old));
+        double value = alpha * values[work->output][i] + old;
+        if (spoil(fault, i, runs, &value))
+            ls_element_set(out->data, out->type, i, (float)value);
     }
     for (int i = 0; i < STANDIN_TENSORS; i++)
         free(values[i]);

@@ -12,6 +12,8 @@
  * Environment variables, each STANDIN_ and a name, set the scene:
  *   GPUS (2), MAJOR (9), MEMORY_MB (81559)  the node; CUDA_VISIBLE_DEVICES is honoured
  *   DRIVER (the toolkit's)    the driver's CUDA version, such as 11080; 0 for none
+ *   NCCL (22809)              NCCL's version
+ *   FAULTY=MASK, FAULT=N      engines at these places of cuDNN's lists have a standin_conv_fault
  *   NO_IMAGE=1                the build has no code for the GPU
  *   DRY=1                     work is checked but not computed, so sizes may be large
  *   DROP_WAITER, DROP_SOURCE  ignores waits of one stream, or the host, for another
@@ -22,6 +24,9 @@
 #define LOCKSTEP_TESTS_STANDIN_H
 
 enum { STANDIN_HOST = 9, STANDIN_QUEUE_DEPTH = 1024 };
+
+/* The first two are in one output of 50, and the last two in a single one. */
+enum standin_conv_fault { STANDIN_WRONG, STANDIN_COARSE, STANDIN_UNWRITTEN, STANDIN_VARYING };
 
 typedef struct standin_counts {
     int allocations; /* and releases */
