@@ -61,6 +61,10 @@ static bool start_libraries(ls_gpu *gpu, ls_error *error) {
            ls_fail(error, "cuBLASLt could not start: %s", cublasLtGetStatusString(status));
 }
 
+static bool has_peers(const ls_gpu *gpu) {
+    return gpu->options.peers && gpu->options.peers->ranks > 1;
+}
+
 /* The libraries load their kernels, and NCCL makes its buffers, at first use. The workspace holds
  * an engine's scratch memory and padded copies, which grow with the micro-batch. */
 static bool measure_memory(ls_gpu *gpu, ls_error *error) {
@@ -69,15 +73,14 @@ static bool measure_memory(ls_gpu *gpu, ls_error *error) {
     size_t total = 0;
     if (!ls_cuda_check(cudaMemGetInfo(&unused, &total), "measure its memory", error))
         return false;
-    bool sums = gpu->options.peers && gpu->options.peers->ranks > 1;
-    size_t kept = gibibyte + (sums ? gibibyte : 0) + total / 10;
+    size_t kept = gibibyte + (has_peers(gpu) ? gibibyte : 0) + total / 10;
     gpu->device.memory = unused > kept ? unused - kept : 0;
     return true;
 }
 
 static bool start(ls_gpu *gpu, ls_error *error) {
     ls_gpu_configure_nccl(gpu->options.deterministic);
-    if (!ls_gpu_select(gpu, error))
+    if (!ls_gpu_select(gpu, error) || (has_peers(gpu) && !ls_gpu_accept_nccl(error)))
         return false;
     snprintf(gpu->device.description, sizeof gpu->device.description, "%.128s (GPU %d)",
              gpu->properties.name, gpu->ordinal);

@@ -126,6 +126,7 @@ bool ls_gpu_choice_add(ls_gpu *gpu, const char *key, const char *choice, ls_erro
 /* link.c. Sets the variables of NCCL's that the user has not. It comes before the driver and the
  * loaders start threads, which read the environment. */
 void ls_gpu_configure_nccl(bool deterministic);
+bool ls_gpu_accept_nccl(ls_error *error);
 bool ls_gpu_connect(ls_device *device, ls_collective *collective, ls_error *error);
 /* False if NCCL would not let go, in which case its thread still uses `gpu`. */
 bool ls_gpu_disconnect(ls_gpu *gpu);

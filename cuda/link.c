@@ -38,6 +38,27 @@ void ls_gpu_configure_nccl(bool deterministic) {
         setenv("NCCL_NVLS_ENABLE", "0", 0);
 }
 
+/* The library that is loaded need not be the one that was built against. */
+bool ls_gpu_accept_nccl(ls_error *error) {
+    static const struct {
+        int from, before;
+        const char *fault;
+    } faulty[] = {
+        {0, 21400, "cannot be used without blocking"},
+        /* PyTorch issue 149153. */
+        {22501, 22602, "can hang in ncclCommAbort, and so keep a failed job running"},
+    };
+    int version = 0;
+    ncclGetVersion(&version);
+    for (size_t i = 0; i < LS_COUNT(faulty); i++)
+        if (version >= faulty[i].from && version < faulty[i].before)
+            return ls_refuse(error,
+                             "NCCL %d.%d.%d %s; for several GPUs, put the folder of NCCL 2.26.2 or "
+                             "later first in LD_LIBRARY_PATH",
+                             version / 10000, version / 100 % 100, version % 100, faulty[i].fault);
+    return true;
+}
+
 static bool check(ls_gpu *gpu, ncclResult_t status, ls_error *error) {
     if (status == ncclSuccess || status == ncclInProgress)
         return true;

@@ -3,6 +3,7 @@
 
 #include "lockstep/memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -44,8 +45,11 @@ static bool pick(ls_gpu *gpu, ls_error *error) {
                          "describe the GPU", error);
 }
 
+/* NCCL lets ranks share a GPU only if it takes them for different hosts, as NCCL_HOSTID can make
+ * it. That is slow, but lets one GPU test real all-reduces. */
 typedef struct claim {
     cudaUUID_t uuid;
+    char host[64];
     bool made;
 } claim;
 
@@ -66,6 +70,8 @@ bool ls_gpu_select(ls_gpu *gpu, ls_error *error) {
     if (!peers)
         return picked;
     claim mine = {.uuid = gpu->properties.uuid, .made = picked};
+    const char *host = getenv("NCCL_HOSTID");
+    snprintf(mine.host, sizeof mine.host, "%s", host ? host : "");
     claim *claims = ls_alloc((size_t)peers->ranks, sizeof *claims, error);
     if (!claims)
         return false;

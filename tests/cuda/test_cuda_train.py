@@ -326,6 +326,12 @@ def test_two_ranks_on_one_gpu_are_refused(runs):
     assert run.stderr.count("ranks 0 and 1 would share one GPU") == 1
 
 
+@pytest.mark.parametrize("version, name", [(22501, "NCCL 2.25.1 can hang"), (21304, "NCCL 2.13.4")])
+def test_a_faulty_nccl_is_refused_by_name_where_it_would_be_used(runs, version, name):
+    assert runs.train(status=2, NCCL=version).stderr.count(name) == 1
+    runs.train("train.steps=1", ranks=None, NCCL=version)
+
+
 def test_one_visible_gpu_a_rank_works(runs):
     out = runs.folder / "bound"
     bind = 'CUDA_VISIBLE_DEVICES=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$@"'

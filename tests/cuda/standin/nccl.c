@@ -17,6 +17,7 @@ typedef struct seat {
     atomic_int joined, finalized;
     atomic_int posted, read; /* counts of sums */
     int gpu;
+    char host[64];
     size_t size;
     int capture;
     int64_t data[MOST_ELEMENTS]; /* or of a narrower type */
@@ -53,6 +54,11 @@ const char *ncclGetErrorString(ncclResult_t result) {
 const char *ncclGetLastError(ncclComm_t comm) {
     (void)comm;
     return "";
+}
+
+ncclResult_t ncclGetVersion(int *version) {
+    *version = (int)standin_setting("NCCL", 22809);
+    return ncclSuccess;
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *uniqueId) {
@@ -106,6 +112,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
     *comm = standin_alloc(sizeof **comm);
     **comm = (struct ncclComm){.id = commId, .seats = seats, .rank = rank, .ranks = nranks};
     seats[rank].gpu = standin.gpu;
+    const char *host = getenv("NCCL_HOSTID");
+    snprintf(seats[rank].host, sizeof seats[rank].host, "%s", host ? host : "");
     seats[rank].joined = 1;
     return pthread_create(&(*comm)->helper, NULL, help, *comm) ? ncclSystemError : ncclInProgress;
 }
@@ -193,7 +201,8 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
 
 static void finish_joining(ncclComm_t comm) {
     for (int rank = 0; rank < comm->ranks; rank++)
-        if (rank != comm->rank && comm->seats[rank].gpu == standin.gpu)
+        if (rank != comm->rank && comm->seats[rank].gpu == standin.gpu &&
+            strcmp(comm->seats[rank].host, comm->seats[comm->rank].host) == 0)
             comm->error = ncclInvalidUsage;
     unlink(comm->id.internal);
     comm->phase = READY;
