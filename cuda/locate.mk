@@ -4,17 +4,22 @@ NVCC ?= $(firstword $(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvc
 NVCC := $(NVCC)
 toolkit := $(patsubst %/bin/,%,$(dir $(realpath $(if $(NVCC),$(shell command -v $(NVCC))))))
 
-# Only the check of a GPU asks Python where PyTorch's wheels are: an ordinary build never runs it.
+# PyTorch's wheels, as src/base/cuda_library.c finds them when a program runs.
+python_roots := $(VIRTUAL_ENV) $(CONDA_PREFIX) $(patsubst %/bin,%,$(filter %/bin,$(subst :, ,$(PATH)))) \
+                $(HOME:%=%/.local)
+wheels := $(CUDA_WHEELS) $(wildcard $(addsuffix /nvidia,$(subst :, ,$(PYTHONPATH))) \
+                                    $(python_roots:%=%/lib*/python3*/*-packages/nvidia))
+# Only the check of a GPU also asks Python: an ordinary build never runs it.
 PEER_PYTHON ?= python3
 ifneq ($(and $(toolkit),$(filter gpu-check,$(MAKECMDGOALS))),)
-CUDA_WHEELS ?= $(shell $(PEER_PYTHON) -c 'import nvidia; print(*nvidia.__path__)' 2>/dev/null)
+wheels += $(shell $(PEER_PYTHON) -c 'import nvidia; print(*nvidia.__path__)' 2>/dev/null)
 endif
 
 system_roots := /usr/local /usr
 cuda_roots := $(toolkit) $(wildcard $(toolkit)/targets/*) $(CUDA_HOME) \
               $(wildcard $(toolkit)/../../math_libs/$(notdir $(toolkit))) \
               $(patsubst %/,%,$(dir $(subst :, ,$(LIBRARY_PATH) $(LD_LIBRARY_PATH)))) \
-              $(CONDA_PREFIX) $(system_roots) $(wildcard $(CUDA_WHEELS:%=%/*))
+              $(CONDA_PREFIX) $(system_roots) $(wildcard $(wheels:%=%/*))
 
 # $(call locate,NAME,header,library) takes both from the first root that has both. A wheel has no
 # libNAME.so, so libraries are linked by their full names.

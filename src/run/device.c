@@ -1,11 +1,11 @@
 #include "lockstep/device.h"
 
+#include "lockstep/cuda_library.h"
 #include "lockstep/file.h"
 #include "lockstep/memory.h"
 #include "lockstep/placement.h"
 #include "lockstep/watchdog.h"
 
-#include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -44,23 +44,11 @@ static char *library_path(ls_error *error) {
     return ls_format(error, "%.*s%s", folder, program, library_name);
 }
 
-/* The library is never unloaded: the CUDA runtime cleans up at exit. */
 static const ls_backend *load_cuda(ls_error *error) {
     char *path = library_path(error);
-    if (!path)
-        return NULL;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    void *symbol = library ? dlsym(library, "ls_backend_cuda") : NULL;
-    if (!symbol && !ls_file_exists(path))
-        ls_refuse(error,
-                  "this build has no CUDA back end (%s is missing); run make where nvcc is on PATH",
-                  path);
-    else if (!symbol)
-        ls_refuse(error, "cannot load the CUDA back end: %s", dlerror());
+    const ls_backend *backend = path ? ls_cuda_library_load(path, error) : NULL;
     free(path);
-    const ls_backend *(*entry)(void);
-    memcpy(&entry, &symbol, sizeof entry);
-    return symbol ? entry() : NULL;
+    return backend;
 }
 
 static int count_ranks(ls_dist *dist, bool with) {
