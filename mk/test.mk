@@ -5,7 +5,9 @@
 TEST_ENV := env $(shell grep '^[A-Z]' tests/support/environment)
 RUN_TEST := $(TEST_ENV) timeout -k 5 600
 RUN_RANKS := $(RUN_TEST) $(MPIRUN) -n
-PYTEST := LOCKSTEP_BUILD='$(BUILD)' LOCKSTEP_MPIRUN='$(MPIRUN)' $(PYTHON) -m pytest
+# Without apt, set-up puts Java beside Python.
+PYTEST := PATH="$$PATH:$$PWD/.deps/python/bin" LOCKSTEP_BUILD='$(BUILD)' LOCKSTEP_MPIRUN='$(MPIRUN)' \
+          $(PYTHON) -m pytest
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
