@@ -28,7 +28,7 @@ typedef struct ls_collective {
     /* Optional: the ls_now at which one of the sums of the latest `finish` was complete here. */
     double (*finished_at)(void *self, int index);
     void (*destroy)(void *self);
-    /* The size of bucket that suits the network, from one whose bits do not depend on it; or 0. */
+    /* The size of bucket that suits the job's shape, or 0. */
     double bucket_mb;
 } ls_collective;
 

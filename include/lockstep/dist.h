@@ -4,6 +4,7 @@
 #define LOCKSTEP_DIST_H
 
 #include "lockstep/collective.h"
+#include "lockstep/settings.h"
 
 typedef struct ls_dist ls_dist;
 
@@ -19,6 +20,9 @@ void ls_dist_stop(ls_dist *dist);
 int ls_dist_rank(const ls_dist *dist);
 int ls_dist_ranks(const ls_dist *dist);
 const char *ls_dist_host(const ls_dist *dist, int rank);
+int ls_dist_nodes(const ls_dist *dist);
+/* The lowest rank on that node. Nodes are numbered in the order of those. */
+int ls_dist_node_leader(const ls_dist *dist, int node);
 /* Lives as long as `dist`. */
 const ls_peers *ls_dist_peers(const ls_dist *dist);
 
@@ -34,8 +38,14 @@ bool ls_dist_follow(ls_dist *dist, bool ok, ls_error *error);
 
 /* For a failure that the others cannot be told of, such as one in the middle of a step. Ends every
  * rank with the error's status. However many ranks call it, one error is printed, as "lockstep:
- * rank N (host): ...". */
+ * rank N (host): ...", or with no rank named if the status is LS_STOPPED. Any thread may call it.
+ */
 _Noreturn void ls_dist_abort(ls_dist *dist, const ls_error *error);
+
+/* Around a library that calls MPI, which takes one thread at a time. The watchdog cannot talk
+ * meanwhile, so hold it briefly, and agree first if the call waits for other ranks. */
+void ls_dist_lock_mpi(ls_dist *dist);
+void ls_dist_unlock_mpi(ls_dist *dist);
 
 /* Called by both ranks, and does nothing if they are one. The size is in bytes, under 2 GB. */
 void ls_dist_pass(ls_dist *dist, int from, int to, void *data, size_t size);
@@ -56,9 +66,13 @@ void ls_dist_sum_double(ls_dist *dist, double *values, int count);
  * threads than processors, the lowest of them logs a warning with the launcher flags to use. */
 int ls_dist_threads(ls_dist *dist, int asked);
 
+/* Collective. Sets the all-reduce that ls_dist_connect uses between nodes. On several nodes it
+ * resolves `auto`: to MPI's, unless Lockstep's is measured to be clearly faster. */
+bool ls_dist_select_algorithm(ls_dist *dist, ls_algorithm *algorithm, ls_error *error);
+
 /* Collective. Sums of host memory, which advance in the background between `start` and `finish`.
- * The order of addition depends only on which ranks share a node, so not on what this call
- * measures of the network. Destroy the collective before ls_dist_stop. */
+ * With Lockstep's algorithm, the order of addition depends only on which ranks share a node.
+ * Destroy the collective before ls_dist_stop. */
 bool ls_dist_connect(ls_dist *dist, ls_collective *collective, ls_error *error);
 
 #endif

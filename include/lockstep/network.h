@@ -11,6 +11,9 @@ typedef struct ls_network {
     double bandwidth; /* bytes a second that one node's link carries, each way */
 } ls_network;
 
+/* What each node sends in an all-reduce, as a multiple of what is summed. */
+double ls_network_traffic(const ls_network *network);
+
 /* Between the nodes; the part within each is left out. */
 double ls_network_seconds(const ls_network *network, int64_t bytes);
 
@@ -18,7 +21,7 @@ double ls_network_seconds(const ls_network *network, int64_t bytes);
  * must be more than one node. */
 void ls_network_fit(ls_network *network, double tiny_seconds, int64_t bytes, double seconds);
 
-/* The smallest bucket in whose sum latency hardly counts. A larger one would only leave later. */
+/* Follows from the nodes and rails alone, as MPI's order of addition may follow the buckets. */
 double ls_network_bucket_mb(const ls_network *network);
 
 #endif

@@ -42,6 +42,11 @@ double ls_dist_waited(const ls_dist *dist);
  * with LS_STOPPED, which yields to that rank's error. */
 bool ls_dist_is_doomed(const ls_dist *dist);
 
+/* For any thread. Every rank hears of a wish to stop within a moment, whatever it is doing.
+ * `reason` is above 0. The second gives one that this rank has heard of, or 0. */
+void ls_dist_ask_stop(ls_dist *dist, int reason);
+int ls_dist_stop_asked(const ls_dist *dist);
+
 /* If it falls to this rank to report an abort, `call` is then made from another thread, and is
  * given a few seconds. NULL withdraws it. */
 void ls_dist_on_abort(ls_dist *dist, void (*call)(void *self, const ls_error *error), void *self);

@@ -2,7 +2,6 @@
  * wait, because it shares a core with computation. In `finish` the caller takes over and spins. */
 #include "job.h"
 #include "sums.h"
-#include "survey.h"
 
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
@@ -16,9 +15,6 @@
 
 /* The longest is short enough that a socket's buffer does not run dry. */
 enum { SHORTEST_SLEEP_NS = 50 * 1000, LONGEST_SLEEP_NS = 800 * 1000 };
-
-/* A wait this long is for a late rank and not for a message, so others may have the core. */
-static const double patience_seconds = 1e-3;
 
 typedef struct driver {
     ls_dist *dist;
@@ -72,7 +68,7 @@ static void advance_to_the_end(driver *self) {
         if (state == LS_SUMS_MOVED) {
             last_moved = ls_now();
             ls_pulse_move(pulse);
-        } else if (ls_now() - last_moved > patience_seconds) {
+        } else if (ls_now() - last_moved > LS_PATIENCE_SECONDS) {
             pulse->awaited = ls_sums_awaited(self->sums);
             ls_dist_nudge(self->dist);
             sched_yield();
@@ -129,18 +125,13 @@ static bool start_thread(driver *self, ls_error *error) {
     return true;
 }
 
-/* One node is not timed: what it would choose is the same everywhere. */
 static bool open_sums(driver *self, ls_collective *made, ls_error *error) {
     ls_dist *dist = self->dist;
     self->sums = ls_sums_create(dist, error);
     if (!ls_dist_agree(dist, self->sums && (!dist->threaded || start_thread(self, error)), error))
         return false;
-    ls_network *network = ls_sums_network(self->sums);
-    if (dist->peers.local_ranks < dist->peers.ranks &&
-        !ls_survey_network(dist, made, network, error))
-        return false;
     made->finished_at = finished_at;
-    made->bucket_mb = ls_network_bucket_mb(network);
+    made->bucket_mb = ls_network_bucket_mb(ls_sums_network(self->sums));
     return true;
 }
 

@@ -1,18 +1,14 @@
 #include "lockstep/projection.h"
 
-#include "route.h"
-
 #include <math.h>
 
 /* How many times over a rank's core copies or adds a bucket. Within a node it offers, adds and
- * collects for the others, and publishes its slice. What it sends and receives, the kernel copies.
- */
-static double passes(const ls_network *network, int64_t bytes) {
+ * collects for the others, and publishes its slice. What it sends and receives, the kernel copies,
+ * and half of what it receives is added. */
+static double passes(const ls_network *network) {
     double slice = 1.0 / network->rails;
-    ls_route_cost cost =
-        ls_route_costs(ls_route_choose(network, ls_min(bytes, ls_piece_bytes(network))));
     return (network->rails > 1 ? 3 * (1 - slice) + slice : 0) +
-           (2 * cost.moved + cost.added) * slice;
+           2.5 * ls_network_traffic(network) * slice;
 }
 
 /* Buckets take the link in turn. The core's part in their sums delays the rest of backward. */
@@ -26,7 +22,7 @@ ls_projection ls_project(const ls_lone_step *step, const ls_network *network) {
         last_ready = step->ready[i];
         link_free = fmax(link_free, last_ready + copying) + seconds;
         sending += seconds;
-        copying += passes(network, step->bytes[i]) * (double)step->bytes[i] / step->copy_rate;
+        copying += passes(network) * (double)step->bytes[i] / step->copy_rate;
     }
     double exposed = fmax(link_free - last_ready, copying);
     return (ls_projection){.seconds = step->seconds + exposed,

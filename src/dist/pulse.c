@@ -75,6 +75,14 @@ bool ls_dist_is_doomed(const ls_dist *dist) {
     return dist->pulse.doomed > dist->pulse.exchanges;
 }
 
+void ls_dist_ask_stop(ls_dist *dist, int reason) {
+    atomic_compare_exchange_strong(&dist->pulse.stop, &(int){0}, reason);
+}
+
+int ls_dist_stop_asked(const ls_dist *dist) {
+    return dist->pulse.stop;
+}
+
 void ls_dist_on_abort(ls_dist *dist, void (*call)(void *self, const ls_error *error), void *self) {
     pthread_mutex_lock(&dist->pulse.lock);
     dist->pulse.on_abort = call;

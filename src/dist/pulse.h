@@ -20,6 +20,7 @@ typedef struct ls_pulse {
     double wait_began, waited;
 
     _Atomic int64_t doomed; /* the latest exchange that a rank is known to have come to failing */
+    atomic_int stop;        /* the first reason to stop that was heard of */
     pthread_mutex_t lock;   /* guards the rest */
     ls_error failure;       /* this rank's, while it waits to tell the others of it */
     ls_error fatal;         /* from ls_dist_abort */

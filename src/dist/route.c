@@ -1,55 +1,16 @@
 #include "route.h"
 
-#include <math.h>
-
 /* A piece is still in the cache when it is added, unless many ranks share it and their messages
  * would get too small. */
 enum { PIECE_BYTES_A_RANK = 256 << 10, LARGEST_PIECE = 4 << 20 };
-
-/* Bytes a second of one core. It only decides between routes that are nearly as quick. */
-static const double adding_rate = 8e9;
-
-static const ls_transfer nothing = {.peer = LS_NOBODY};
 
 static int pair_levels(int nodes) {
     return __builtin_ctz((unsigned)nodes);
 }
 
-static int tree_height(int leaves) {
-    return leaves == 1 ? 0 : 32 - __builtin_clz((unsigned)leaves - 1);
-}
-
-static int odd_hops(ls_route route) {
-    int odd = route.nodes >> pair_levels(route.nodes);
-    return 2 * (route.scatter ? odd - 1 : tree_height(odd));
-}
-
-ls_route_cost ls_route_costs(ls_route route) {
-    int levels = pair_levels(route.nodes);
-    int odd = route.nodes >> levels;
-    double kept = ldexp(1, -route.halvings);
-    double swapped = kept * (levels - route.halvings);
-    double one_way = 1 - kept + kept * (route.scatter ? (odd - 1.0) / odd : tree_height(odd));
-    return (ls_route_cost){.hops = levels + odd_hops(route) + route.halvings,
-                           .moved = swapped + 2 * one_way,
-                           .added = swapped + one_way};
-}
-
-ls_route ls_route_choose(const ls_network *network, int64_t bytes) {
-    ls_route best = {.nodes = network->nodes};
-    double least = INFINITY;
-    for (int i = 0; i < 2 * (pair_levels(network->nodes) + 1); i++) {
-        ls_route route = {.nodes = network->nodes, .halvings = i / 2, .scatter = i % 2};
-        ls_route_cost cost = ls_route_costs(route);
-        double seconds = cost.hops * network->latency +
-                         (double)bytes * (cost.moved / network->bandwidth +
-                                          cost.added / (adding_rate * network->rails));
-        if (seconds < least) {
-            least = seconds;
-            best = route;
-        }
-    }
-    return best;
+int ls_route_hops(int nodes) {
+    int levels = pair_levels(nodes);
+    return 2 * (levels + (nodes >> levels) - 1);
 }
 
 int64_t ls_piece_bytes(const ls_network *network) {
@@ -71,24 +32,20 @@ static ls_interval held(int node, int64_t count, int halvings) {
     return interval;
 }
 
-static ls_hop adding_to(ls_hop hop, bool lower) {
-    hop.terms = 2;
-    hop.own = !lower;
-    hop.theirs = lower;
-    hop.completes = true;
-    return hop;
-}
-
-static ls_hop pair_hop(ls_route route, int node, int64_t count, int level, bool returning) {
+static ls_hop pair_hop(int node, int64_t count, int level, bool returning) {
     int peer = node ^ (1 << level);
-    int halvings = (int)ls_min(level + 1, route.halvings);
-    ls_transfer mine = {peer, held(node, count, halvings)};
-    ls_transfer theirs = {peer, held(peer, count, halvings)};
-    return returning ? (ls_hop){.send = mine, .receive = theirs}
-                     : adding_to((ls_hop){.send = theirs, .receive = mine}, node < peer);
+    ls_transfer mine = {peer, held(node, count, level + 1)};
+    ls_transfer theirs = {peer, held(peer, count, level + 1)};
+    if (returning)
+        return (ls_hop){.send = mine, .receive = theirs};
+    return (ls_hop){.send = theirs,
+                    .receive = mine,
+                    .terms = 2,
+                    .theirs = node<peer, .own = node> peer,
+                    .completes = true};
 }
 
-/* In this and the next, nodes are numbered among the `odd` that hold the same interval. */
+/* Here nodes are numbered among the `odd` that hold the same interval. */
 static ls_hop scatter_hop(int node, int odd, ls_interval interval, int hop) {
     int distance = hop % (odd - 1) + 1;
     int to = (node + distance) % odd;
@@ -104,35 +61,15 @@ static ls_hop scatter_hop(int node, int odd, ls_interval interval, int hop) {
                     .completes = distance == odd - 1};
 }
 
-static ls_hop tree_hop(int node, int odd, ls_interval interval, int hop) {
-    int height = tree_height(odd);
-    bool up = hop < height;
-    int distance = 1 << (up ? hop : 2 * height - 1 - hop);
-    ls_transfer whole = {node ^ distance, interval};
-    if (node % distance != 0 || whole.peer >= odd)
-        return (ls_hop){.send = nothing, .receive = nothing};
-    if (up == (whole.peer < node))
-        return (ls_hop){.send = whole, .receive = nothing};
-    ls_hop receiving = {.send = nothing, .receive = whole};
-    return up ? adding_to(receiving, true) : receiving;
-}
-
-static ls_hop odd_hop(ls_route route, int node, int64_t count, int step) {
-    int stride = 1 << pair_levels(route.nodes);
-    ls_hop hop = (route.scatter ? scatter_hop : tree_hop)(node / stride, route.nodes / stride,
-                                                          held(node, count, route.halvings), step);
-    if (hop.send.peer != LS_NOBODY)
-        hop.send.peer = hop.send.peer * stride + node % stride;
-    if (hop.receive.peer != LS_NOBODY)
-        hop.receive.peer = hop.receive.peer * stride + node % stride;
-    return hop;
-}
-
-ls_hop ls_route_hop(ls_route route, int node, int64_t count, int hop) {
-    int levels = pair_levels(route.nodes);
-    int returning = hop - levels - odd_hops(route);
-    if (hop < levels)
-        return pair_hop(route, node, count, hop, false);
-    return returning < 0 ? odd_hop(route, node, count, hop - levels)
-                         : pair_hop(route, node, count, route.halvings - 1 - returning, true);
+ls_hop ls_route_hop(int nodes, int node, int64_t count, int hop) {
+    int levels = pair_levels(nodes);
+    int left = ls_route_hops(nodes) - 1 - hop;
+    if (hop < levels || left < levels)
+        return pair_hop(node, count, (int)ls_min(hop, left), hop > left);
+    int stride = 1 << levels;
+    ls_hop among =
+        scatter_hop(node / stride, nodes / stride, held(node, count, levels), hop - levels);
+    among.send.peer = among.send.peer * stride + node % stride;
+    among.receive.peer = among.receive.peer * stride + node % stride;
+    return among;
 }

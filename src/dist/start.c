@@ -28,7 +28,10 @@ static void peers_poll(void *self) {
 
 static void destroy(ls_dist *dist) {
     pthread_mutex_destroy(&dist->pulse.lock);
+    pthread_mutex_destroy(&dist->turnstile);
+    pthread_mutex_destroy(&dist->mpi);
     free(dist->hosts);
+    free(dist->leaders);
     free(dist->masks);
     free(dist->processes);
     free(dist);
@@ -46,15 +49,19 @@ static ls_dist *create(ls_peers place, ls_error *error) {
     if (!dist)
         return NULL;
     pthread_mutex_init(&dist->pulse.lock, NULL);
+    pthread_mutex_init(&dist->turnstile, NULL);
+    pthread_mutex_init(&dist->mpi, NULL);
     dist->peers = place;
     dist->peers.self = dist;
     dist->peers.broadcast = peers_broadcast;
     dist->peers.gather = peers_gather;
     dist->peers.poll = peers_poll;
     dist->hosts = ls_alloc((size_t)place.ranks, sizeof *dist->hosts, error);
+    dist->nodes = 1;
+    dist->leaders = ls_alloc((size_t)place.ranks, sizeof *dist->leaders, error);
     dist->masks = ls_alloc((size_t)place.local_ranks, sizeof *dist->masks, error);
     dist->processes = ls_alloc((size_t)place.local_ranks, sizeof *dist->processes, error);
-    if (!dist->hosts || !dist->masks || !dist->processes) {
+    if (!dist->hosts || !dist->leaders || !dist->masks || !dist->processes) {
         destroy(dist);
         return NULL;
     }
@@ -76,11 +83,20 @@ ls_dist *ls_dist_alone(ls_error *error) {
     return watched(create((ls_peers){.ranks = 1, .local_ranks = 1}, error), error);
 }
 
+static void find_leaders(ls_dist *dist) {
+    int *local_ranks = dist->leaders;
+    ls_dist_gather(dist, &dist->peers.local_rank, local_ranks, sizeof *local_ranks);
+    dist->nodes = 0;
+    for (int rank = 0; rank < dist->peers.ranks; rank++)
+        if (local_ranks[rank] == 0)
+            dist->leaders[dist->nodes++] = rank;
+}
+
 static ls_dist *meet_the_others(ls_error *error) {
     ls_peers place = {0};
     MPI_Comm node;
     int level;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &place.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &place.ranks);
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, place.rank, MPI_INFO_NULL, &node);
@@ -91,8 +107,9 @@ static ls_dist *meet_the_others(ls_error *error) {
         return NULL;
     dist->launched = true;
     dist->node = node;
-    dist->threaded = ls_dist_lowest(dist, level != MPI_THREAD_MULTIPLE) == place.ranks;
+    dist->threaded = ls_dist_lowest(dist, level < MPI_THREAD_SERIALIZED) == place.ranks;
     ls_dist_gather(dist, &dist->hosts[place.rank], dist->hosts, sizeof *dist->hosts);
+    find_leaders(dist);
     ls_dist_gather_node(dist, dist->masks, sizeof *dist->masks);
     ls_dist_gather_node(dist, dist->processes, sizeof *dist->processes);
     return watched(dist, error);
@@ -147,6 +164,14 @@ int ls_dist_ranks(const ls_dist *dist) {
 
 const char *ls_dist_host(const ls_dist *dist, int rank) {
     return dist->hosts[rank].name;
+}
+
+int ls_dist_nodes(const ls_dist *dist) {
+    return dist->nodes;
+}
+
+int ls_dist_node_leader(const ls_dist *dist, int node) {
+    return dist->leaders[node];
 }
 
 const ls_peers *ls_dist_peers(const ls_dist *dist) {

@@ -10,14 +10,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-/* Of messages within a node, as `LOCKSTEP_SHARED_RANKS=1 make bench-sums` finds them. */
-static const double local_latency = 1e-6;
-static const double local_bandwidth = 5e9;
-
 typedef struct bucket {
     ls_piece whole;
     int64_t pieces;
-    ls_route route;
     double finished_at;
 } bucket;
 
@@ -34,13 +29,15 @@ typedef struct lane {
 } lane;
 
 struct ls_sums {
-    MPI_Comm communicator;
+    ls_dist *dist;
     ls_team team;
+    ls_rail rail;
     ls_network network;
     ls_shared shared;
     atomic_int count;
     bucket buckets[LS_MAX_BUCKETS];
     lane lanes[LS_LANES];
+    int next_to_travel; /* a lane: all ranks must begin their all-reduces in one order */
 };
 
 static int largest_team(void) {
@@ -53,10 +50,7 @@ static bool join_team(ls_sums *sums, ls_dist *dist, int most, ls_error *error) {
     free(sums->team.rail);
     if (!ls_team_form(&sums->team, dist, most, error))
         return false;
-    sums->network = (ls_network){.nodes = sums->team.teams,
-                                 .rails = sums->team.rails,
-                                 .latency = local_latency,
-                                 .bandwidth = local_bandwidth};
+    sums->network = (ls_network){.nodes = sums->team.teams, .rails = sums->team.rails};
     return ls_shared_open(&sums->shared, dist, &sums->team, (size_t)ls_piece_bytes(&sums->network),
                           error);
 }
@@ -65,8 +59,7 @@ static bool join_some_team(ls_sums *sums, ls_dist *dist, ls_error *error) {
     if (join_team(sums, dist, largest_team(), error))
         return true;
     if (dist->peers.rank == 0)
-        ls_log("warning: %s; ranks on one node will sum by messages, which is slower and "
-               "may round differently",
+        ls_log("warning: %s; ranks on one node will sum by messages, which is slower",
                error->message);
     return join_team(sums, dist, 1, error);
 }
@@ -74,15 +67,21 @@ static bool join_some_team(ls_sums *sums, ls_dist *dist, ls_error *error) {
 static bool open_lanes(ls_sums *sums, ls_error *error) {
     size_t room = sums->team.teams > 1 ? ls_trip_room(&sums->network) : 0;
     for (int i = 0; i < LS_LANES; i++) {
-        sums->lanes[i].trip = (ls_trip){.team = &sums->team,
-                                        .communicator = sums->communicator,
-                                        .tag = i,
-                                        .arrived = ls_alloc(room, 1, error)};
-        if (!sums->lanes[i].trip.arrived)
+        sums->lanes[i].trip =
+            (ls_trip){.rail = &sums->rail, .tag = i, .room = ls_alloc(room, 1, error)};
+        if (!sums->lanes[i].trip.room)
             return false;
     }
     ls_sums_reset(sums);
     return true;
+}
+
+static void release(ls_sums *sums) {
+    for (int i = 0; i < LS_LANES; i++)
+        free(sums->lanes[i].trip.room);
+    ls_shared_close(&sums->shared);
+    free(sums->team.rail);
+    free(sums);
 }
 
 ls_sums *ls_sums_create(ls_dist *dist, ls_error *error) {
@@ -91,30 +90,30 @@ ls_sums *ls_sums_create(ls_dist *dist, ls_error *error) {
         free(sums);
         return NULL;
     }
+    sums->dist = dist;
+    if (!join_some_team(sums, dist, error) ||
+        !ls_dist_agree(dist, open_lanes(sums, error), error)) {
+        release(sums);
+        return NULL;
+    }
     ls_dist_wait_begin(dist);
-    MPI_Comm_dup(MPI_COMM_WORLD, &sums->communicator);
+    LS_IN_MPI(dist, ls_rail_open(&sums->rail, &sums->team));
     ls_dist_wait_end(dist);
-    if (join_some_team(sums, dist, error) && ls_dist_agree(dist, open_lanes(sums, error), error))
-        return sums;
-    ls_sums_destroy(sums);
-    return NULL;
+    return sums;
 }
 
 void ls_sums_destroy(ls_sums *sums) {
-    MPI_Comm_free(&sums->communicator);
-    for (int i = 0; i < LS_LANES; i++)
-        free(sums->lanes[i].trip.arrived);
-    ls_shared_close(&sums->shared);
-    free(sums->team.rail);
-    free(sums);
+    LS_IN_MPI(sums->dist, ls_rail_close(&sums->rail));
+    release(sums);
 }
 
-ls_network *ls_sums_network(ls_sums *sums) {
+const ls_network *ls_sums_network(const ls_sums *sums) {
     return &sums->network;
 }
 
 void ls_sums_reset(ls_sums *sums) {
     atomic_store(&sums->count, 0);
+    sums->next_to_travel = 0;
     for (int i = 0; i < LS_LANES; i++) {
         sums->lanes[i].bucket = 0;
         sums->lanes[i].part = i;
@@ -132,8 +131,7 @@ bool ls_sums_add(ls_sums *sums, void *data, int64_t count, ls_dtype type, ls_err
     ls_piece whole = {.data = data, .count = count, .type = type};
     int64_t bytes = (int64_t)ls_piece_size(whole);
     int64_t pieces = ls_max(ls_divide_up(bytes, ls_piece_bytes(&sums->network)), 1);
-    sums->buckets[index] = (bucket){
-        .whole = whole, .pieces = pieces, .route = ls_route_choose(&sums->network, bytes / pieces)};
+    sums->buckets[index] = (bucket){.whole = whole, .pieces = pieces};
     atomic_store(&sums->count, index + 1);
     return true;
 }
@@ -150,6 +148,23 @@ static bool take_piece(ls_sums *sums, lane *self) {
     return true;
 }
 
+/* `auto` is left only on one node, where messages then add as shared memory would. */
+static bool takes_own_route(const ls_dist *dist) {
+    return dist->algorithm == LS_ALGORITHM_AUTO ? dist->nodes == 1
+                                                : dist->algorithm == LS_ALGORITHM_OWN;
+}
+
+static bool travel(ls_trip *trip, ls_dist *dist) {
+    bool moved = false;
+    if (ls_trip_is_over(trip))
+        return false;
+    ls_dist_lock_mpi(dist);
+    while (!ls_trip_is_over(trip) && ls_trip_advance(trip))
+        moved = true;
+    ls_dist_unlock_mpi(dist);
+    return moved;
+}
+
 /* Takes the lane's piece as far as it can go; false if that is nowhere. */
 static bool advance_lane(ls_sums *sums, int index) {
     const ls_shared *shared = &sums->shared;
@@ -160,15 +175,17 @@ static bool advance_lane(ls_sums *sums, int index) {
         self->stage = ADDING;
         moved = true;
     }
-    if (self->stage == ADDING && ls_shared_add(shared, index, self->piece)) {
-        ls_trip_begin(&self->trip, sums->buckets[self->bucket].route,
-                      ls_team_slice(&sums->team, self->piece));
+    if (self->stage == ADDING && sums->next_to_travel == index &&
+        ls_shared_add(shared, index, self->piece)) {
+        if (sums->team.teams > 1)
+            LS_IN_MPI(sums->dist,
+                      ls_trip_begin(&self->trip, ls_team_slice(&sums->team, self->piece),
+                                    takes_own_route(sums->dist)));
+        sums->next_to_travel = (index + 1) % LS_LANES;
         self->stage = TRAVELLING;
         moved = true;
     }
-    while (self->stage == TRAVELLING && !ls_trip_is_over(&self->trip) &&
-           ls_trip_advance(&self->trip))
-        moved = true;
+    moved |= self->stage == TRAVELLING && travel(&self->trip, sums->dist);
     if (self->stage == TRAVELLING && ls_trip_is_over(&self->trip)) {
         ls_shared_publish(shared, index, self->piece);
         self->stage = COLLECTING;
@@ -197,6 +214,8 @@ int ls_sums_awaited(const ls_sums *sums) {
     for (int i = 0; i < LS_LANES; i++) {
         const ls_trip *trip = &sums->lanes[i].trip;
         stage now = sums->lanes[i].stage;
+        if (now == TRAVELLING && !trip->own)
+            continue;
         /* A message that was not taken is the surer sign: its receiver is not even waiting. */
         if (now == TRAVELLING && trip->send != MPI_REQUEST_NULL)
             return sums->team.rail[trip->hop.send.peer];

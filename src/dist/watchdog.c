@@ -24,6 +24,9 @@ static const double early = 0.9;
 /* How long an error may wait for ranks that do not come to hear it. */
 static const double failure_seconds = 30;
 
+/* A rank that has kept the lock on MPI for less than this is about to give it up. */
+static const double deaf_seconds = 1;
+
 static const char if_slow[] = "if it is only slow, raise comm.timeout_minutes";
 
 typedef struct ls_watchdog {
@@ -33,8 +36,9 @@ typedef struct ls_watchdog {
     bool closing;
 
     /* The clock counts only time for which this thread ran, so a suspended job is not late. */
-    double clock, limit, moved_at, beat_at;
+    double clock, limit, moved_at, beat_at, listened_at;
     int64_t moves, transferred, doomed;
+    int stop;
     int io;          /* the kernel's account of the rank's own thread */
     ls_process ward; /* the next rank on this node; an id of 0 if it cannot be watched */
     int ward_missed;
@@ -78,7 +82,8 @@ static ls_beat sum_up_branch(const ls_watchdog *self, ls_state_of_rank own) {
                     .last = own,
                     .idle = self->clock - self->moved_at,
                     .working = !own.wait,
-                    .doomed = self->web.dist->pulse.doomed};
+                    .doomed = self->web.dist->pulse.doomed,
+                    .stop = self->web.dist->pulse.stop};
     for (int i = 0; i < self->web.count; i++) {
         const ls_neighbour *child = &self->web.neighbours[i];
         const ls_state_of_rank *last = &child->beat.last;
@@ -99,11 +104,13 @@ static void check_errors(ls_watchdog *self, ls_state_of_rank own) {
     bool unheard = self->limit > 0 && own.activity != LS_SAVING &&
                    self->clock - self->moved_at > fmin(failure_seconds, early * self->limit);
     pthread_mutex_lock(&pulse->lock);
-    ls_error error = unheard && !pulse->fatal.status ? pulse->failure : pulse->fatal;
+    bool overdue = unheard && !pulse->fatal.status && pulse->failure.status != LS_STOPPED;
+    ls_error error = overdue ? pulse->failure : pulse->fatal;
     pthread_mutex_unlock(&pulse->lock);
-    if (error.status == LS_OK || error.status == LS_STOPPED)
+    if (error.status == LS_OK)
         return;
-    ls_error_prefix(&error, "rank %d (%s)", own.rank, host_of(self, own.rank));
+    if (error.status != LS_STOPPED)
+        ls_error_prefix(&error, "rank %d (%s)", own.rank, host_of(self, own.rank));
     ls_web_end(&self->web, &error, -1);
 }
 
@@ -118,9 +125,10 @@ static void check_ward(ls_watchdog *self, ls_state_of_rank own) {
     ls_web_end(&self->web, &report, ward.rank);
 }
 
+/* A rank that waits is judged only if nothing can be heard of those that it waits for. */
 static void check_self(ls_watchdog *self, ls_state_of_rank own) {
     double idle = self->clock - self->moved_at;
-    if (own.wait || idle < early * self->limit)
+    if ((own.wait && !self->web.deaf) || idle < (own.wait ? 1 : early) * self->limit)
         return;
     ls_error report;
     ls_fail(&report, "rank %d (%s) has been stuck for %s while %s; %s", own.rank,
@@ -138,11 +146,12 @@ static void check_neighbours(ls_watchdog *self, ls_state_of_rank own) {
         if (silent < (other->rank > own.rank ? early : 1) * self->limit)
             continue;
         ls_error report;
-        ls_fail(&report,
-                "rank %d (%s) has not answered for %s: it is stopped, or its node or its link is "
-                "down. It was last seen %s. Rank %d is %s",
-                other->rank, host_of(self, other->rank), ls_text_duration(silent).text,
-                ls_pulse_text(dist, other->beat.own).text, own.rank, ls_pulse_text(dist, own).text);
+        ls_fail(
+            &report,
+            "rank %d (%s) has not answered for %s: it is stopped or stuck in MPI, or its node or "
+            "its link is down. It was last seen %s. Rank %d is %s",
+            other->rank, host_of(self, other->rank), ls_text_duration(silent).text,
+            ls_pulse_text(dist, other->beat.own).text, own.rank, ls_pulse_text(dist, own).text);
         ls_web_end(&self->web, &report, other->rank);
     }
 }
@@ -159,6 +168,18 @@ static void check_job(ls_watchdog *self, ls_beat job) {
     ls_web_end(&self->web, &report, -1);
 }
 
+/* News goes at once. */
+static void send_beat(ls_watchdog *self, ls_beat beat) {
+    self->listened_at = self->clock;
+    if ((self->limit > 0 && self->clock >= self->beat_at) || beat.doomed != self->doomed ||
+        beat.stop != self->stop) {
+        ls_web_beat(&self->web, beat);
+        self->beat_at = self->clock + self->limit / BEATS_A_LIMIT;
+        self->doomed = beat.doomed;
+        self->stop = beat.stop;
+    }
+}
+
 static void look(ls_watchdog *self) {
     ls_web *web = &self->web;
     ls_web_listen(web, self->clock);
@@ -167,16 +188,16 @@ static void look(ls_watchdog *self) {
     ls_state_of_rank own = ls_pulse_read(web->dist);
     note_progress(self, own);
     ls_beat beat = sum_up_branch(self, own);
-    if ((self->limit > 0 && self->clock >= self->beat_at) || beat.doomed != self->doomed) {
-        ls_web_beat(web, beat);
-        self->beat_at = self->clock + self->limit / BEATS_A_LIMIT;
-        self->doomed = beat.doomed;
-    }
+    if (!web->deaf)
+        send_beat(self, beat);
+    else if (self->clock - self->listened_at < deaf_seconds)
+        return;
     check_errors(self, own);
     check_ward(self, own);
-    if (self->limit == 0)
+    if (self->limit > 0)
+        check_self(self, own);
+    if (self->limit == 0 || web->deaf)
         return;
-    check_self(self, own);
     check_neighbours(self, own);
     if (own.rank == 0 || !web->connected)
         check_job(self, beat);
@@ -201,12 +222,14 @@ static void *watch(void *argument) {
     for (double then = ls_now();;) {
         double tick = self->limit > 0 ? self->limit / BEATS_A_LIMIT : INFINITY;
         tick = fmin(tick, longest_tick_seconds);
-        if (!rest(self, tick))
+        if (!rest(self, self->web.deaf ? 0 : tick))
             return NULL;
+        ls_web_enter(&self->web, tick);
         double now = ls_now();
         self->clock += fmin(now - then, 4 * tick);
         then = now;
         look(self);
+        ls_web_leave(&self->web);
     }
 }
 
@@ -256,7 +279,7 @@ void ls_dist_abort(ls_dist *dist, const ls_error *error) {
     fflush(stdout);
     pthread_mutex_lock(&dist->pulse.lock);
     dist->pulse.fatal = *error;
-    if (error->status != LS_BAD_INPUT)
+    if (error->status == LS_OK)
         dist->pulse.fatal.status = LS_FAILED;
     pthread_cond_signal(&dist->watchdog->wake);
     pthread_mutex_unlock(&dist->pulse.lock);

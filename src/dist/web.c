@@ -34,6 +34,19 @@ void ls_web_open(ls_web *web, ls_dist *dist) {
         add_neighbour(web, (int)child);
 }
 
+void ls_web_enter(ls_web *web, double seconds) {
+    web->deaf = !ls_dist_try_mpi(web->dist, seconds);
+}
+
+void ls_web_leave(ls_web *web) {
+    if (!web->deaf)
+        ls_dist_unlock_mpi(web->dist);
+}
+
+static bool can_talk(const ls_web *web) {
+    return web->connected && !web->deaf;
+}
+
 /* The note must stay as it is until the request is complete. */
 static void post(const ls_web *web, int rank, const ls_note *note, MPI_Request *request) {
     size_t size = note->kind == LS_NOTE_REPORT ? sizeof *note : offsetof(ls_note, report);
@@ -62,7 +75,7 @@ void ls_web_beat(ls_web *web, ls_beat beat) {
 static int receive(const ls_web *web, ls_note *note) {
     int found = 0;
     MPI_Status status;
-    for (int look = 0; web->connected && look < 2 && !found; look++)
+    for (int look = 0; can_talk(web) && look < 2 && !found; look++)
         MPI_Iprobe(MPI_ANY_SOURCE, 0, web->communicator, &found, &status);
     return found && MPI_Recv(note, sizeof *note, MPI_BYTE, status.MPI_SOURCE, 0, web->communicator,
                              MPI_STATUS_IGNORE) == MPI_SUCCESS
@@ -74,7 +87,7 @@ static int receive(const ls_web *web, ls_note *note) {
  * which would otherwise report its exit. */
 static void hush(const ls_web *web, double seconds) {
     static const ls_note over = {.kind = LS_NOTE_OVER};
-    if (!web->connected)
+    if (!can_talk(web))
         return;
     const ls_peers *peers = &web->dist->peers;
     int watcher = (peers->local_rank + peers->local_ranks - 1) % peers->local_ranks;
@@ -100,6 +113,7 @@ void ls_web_listen(ls_web *web, double clock) {
                 from->beat = note.beat;
                 from->heard = clock;
                 ls_pulse_doom(&web->dist->pulse, note.beat.doomed);
+                ls_dist_ask_stop(web->dist, note.beat.stop);
             }
             from->gone |= from->rank == sender && note.kind == LS_NOTE_BYE;
         }
@@ -112,6 +126,7 @@ void ls_web_close(ls_web *web) {
     MPI_Request byes[LS_COUNT(web->neighbours)];
     if (!web->connected)
         return;
+    web->deaf = false; /* no other thread is left */
     for (int i = 0; i < web->count; i++)
         post(web, web->neighbours[i].rank, &bye, &byes[i]);
     for (int i = 0; i < web->count; i++)
@@ -133,15 +148,18 @@ static _Noreturn void speak(const ls_web *web, const ls_error *report) {
     pthread_mutex_lock(&dist->pulse.lock);
     if (dist->pulse.on_abort)
         dist->pulse.on_abort(dist->pulse.on_abort_self, report);
-    if (dist->launched)
+    if (dist->launched && !web->deaf)
         MPI_Abort(MPI_COMM_WORLD, (int)report->status);
     _exit((int)report->status);
 }
 
-/* Rank 0 speaks for all. If it does not, rank 1 does, and failing that each for itself. */
+/* Rank 0 speaks for all. If it does not, rank 1 does, and failing that each for itself. A deaf
+ * rank leaves the others time for all of that, as they know more. */
 void ls_web_end(ls_web *web, const ls_error *report, int suspect) {
     ls_note note = {.kind = LS_NOTE_REPORT, .report = *report};
-    for (int speaker = 0; web->connected && speaker < ls_min(web->dist->peers.rank, 2); speaker++) {
+    if (web->deaf && web->dist->peers.rank > 0)
+        sleep(3 * GRACE_SECONDS);
+    for (int speaker = 0; can_talk(web) && speaker < ls_min(web->dist->peers.rank, 2); speaker++) {
         if (speaker == suspect)
             continue;
         post_last(web, speaker, &note);

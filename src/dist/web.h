@@ -15,6 +15,7 @@ typedef struct ls_beat {
     double idle;           /* seconds since any of the branch made progress */
     bool working;          /* one of the branch is waiting for no other */
     int64_t doomed;
+    int stop;
 } ls_beat;
 
 typedef enum ls_note_kind { LS_NOTE_BEAT, LS_NOTE_REPORT, LS_NOTE_OVER, LS_NOTE_BYE } ls_note_kind;
@@ -41,6 +42,7 @@ typedef struct ls_neighbour {
 typedef struct ls_web {
     ls_dist *dist;
     bool connected; /* there are other ranks, and MPI lets a second thread talk to them */
+    bool deaf;      /* the rank is keeping the lock on MPI, so nothing is sent or received */
     MPI_Comm communicator;
     int count;
     ls_neighbour neighbours[1 + LS_WEB_CHILDREN];
@@ -50,6 +52,10 @@ typedef struct ls_web {
 /* Both are collective. */
 void ls_web_open(ls_web *web, ls_dist *dist);
 void ls_web_close(ls_web *web);
+
+/* The calls below go between these two. The first waits so long at most for the lock on MPI. */
+void ls_web_enter(ls_web *web, double seconds);
+void ls_web_leave(ls_web *web);
 
 /* To each neighbour that has taken the one before. */
 void ls_web_beat(ls_web *web, ls_beat beat);

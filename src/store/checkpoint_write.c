@@ -1,4 +1,6 @@
-/* The collective save. Ranks agree after every stage, so none enters a call that another skips. */
+/* The collective save. Every rank holds all of the state, so a few aggregators write for all, and
+ * nothing is sent to them. Ranks agree after every stage, so none enters a call that another skips.
+ */
 #include "checkpoint_file.h"
 
 #include "lockstep/file.h"
@@ -9,14 +11,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 /* Open MPI 4.1 makes the name of a lock file from the path, unchecked, in a buffer of 256 bytes. */
 enum { LONGEST_PARALLEL_PATH = 230 };
+
+/* Two, so that each can read back what the other wrote. Eight links fill a file's stripes. */
+enum { FEWEST_WRITERS = 2, MOST_WRITERS = 8 };
 
 typedef struct save {
     ls_dist *dist;
@@ -25,6 +32,8 @@ typedef struct save {
     const ls_checkpoint *checkpoint;
     uint64_t *checksums; /* of each tensor */
     char *path, *unfinished;
+    int writers, writer_ranks[MOST_WRITERS]; /* the aggregators; rank 0 is the first */
+    int writer;                              /* this rank's number among them, or -1 */
 } save;
 
 static bool is_same_as_rank_0(const save *self, uint64_t mine) {
@@ -118,52 +127,90 @@ static bool write_rows(hid_t file, const ls_tensor *tensor, int64_t from, int64_
     return ok;
 }
 
+/* Parallel HDF5 calls MPI. With `together`, the call waits for the other writers. */
+static void enter_hdf5(const save *self, bool together) {
+    if (self->writers > 1 && together)
+        ls_dist_wait_begin(self->dist);
+    if (self->writers > 1)
+        ls_dist_lock_mpi(self->dist);
+}
+
+static void leave_hdf5(const save *self, bool together) {
+    if (self->writers > 1)
+        ls_dist_unlock_mpi(self->dist);
+    if (self->writers > 1 && together)
+        ls_dist_wait_end(self->dist);
+}
+
+static void share_among_writers(const save *self, hid_t access) {
+    MPI_Group all;
+    MPI_Group writers;
+    MPI_Comm communicator;
+    MPI_Comm_group(MPI_COMM_WORLD, &all);
+    MPI_Group_incl(all, self->writers, self->writer_ranks, &writers);
+    MPI_Comm_create_group(MPI_COMM_WORLD, writers, 1, &communicator);
+    H5Pset_fapl_mpio(access, communicator, MPI_INFO_NULL);
+    MPI_Comm_free(&communicator);
+    MPI_Group_free(&writers);
+    MPI_Group_free(&all);
+}
+
+static hid_t open_file(const save *self, ls_error *error) {
+    enter_hdf5(self, true);
+    hid_t access = ls_h5_properties(H5P_FILE_ACCESS);
+    H5Pset_sieve_buf_size(access, 0); /* or a small write would fail only later, in a close */
+    if (self->writers > 1)
+        share_among_writers(self, access);
+    hid_t file = H5Fopen(self->unfinished, H5F_ACC_RDWR, access);
+    if (file < 0)
+        ls_h5_fail(error, "cannot open");
+    ls_h5_close(access);
+    leave_hdf5(self, true);
+    return file;
+}
+
 /* With the tensors laid end to end, each writer takes an equal run of the bytes. */
-static bool write_slice(const save *self, int writers, ls_error *error) {
+static bool write_slice(const save *self, hid_t file, ls_error *error) {
     const ls_tensors *tensors = &self->checkpoint->tensors;
     int64_t total = 0;
     for (int i = 0; i < tensors->count; i++)
         total += (int64_t)ls_tensor_size(&tensors->items[i]);
-    int64_t share = ls_divide_up(total, writers);
-    int64_t from = share * self->rank;
-
-    hid_t access = ls_h5_properties(H5P_FILE_ACCESS);
-    H5Pset_sieve_buf_size(access, 0); /* or a small write would fail only later, in a close */
-    if (writers > 1) {
-        ls_dist_wait_begin(self->dist);
-        H5Pset_fapl_mpio(access, MPI_COMM_WORLD, MPI_INFO_NULL);
-    }
-    hid_t file = H5Fopen(self->unfinished, H5F_ACC_RDWR, access);
-    if (writers > 1)
-        ls_dist_wait_end(self->dist);
-    bool ok = file >= 0 || ls_h5_fail(error, "cannot open");
-    ls_h5_close(access);
+    int64_t share = ls_divide_up(total, self->writers);
+    int64_t from = share * self->writer;
+    bool ok = true;
     for (int i = 0; ok && i < tensors->count; i++) {
+        enter_hdf5(self, false);
         ok = write_rows(file, &tensors->items[i], from, from + share, error);
+        leave_hdf5(self, false);
         from -= (int64_t)ls_tensor_size(&tensors->items[i]);
     }
+    return ok;
+}
+
+static bool write_elements(const save *self, ls_error *error) {
+    hid_t file = self->writer >= 0 ? open_file(self, error) : H5I_INVALID_HID;
+    bool ok = self->writer < 0 || (file >= 0 && write_slice(self, file, error));
     /* A collective close rewrites the superblock, and if that fails on one rank, all hang. So on a
      * disk that has begun to fail, the file is left open for good. */
-    if (writers > 1 && !ls_dist_agree(self->dist, ok, error))
+    if (self->writers > 1 && !ls_dist_agree(self->dist, ok, error))
         return ls_context(error, "%s", self->path);
-    if (writers > 1)
-        ls_dist_wait_begin(self->dist);
-    if (file >= 0 && H5Fclose(file) < 0 && ok)
-        ok = ls_h5_fail(error, "cannot write");
-    if (writers > 1)
-        ls_dist_wait_end(self->dist);
+    if (file >= 0) {
+        enter_hdf5(self, true);
+        if (H5Fclose(file) < 0 && ok)
+            ok = ls_h5_fail(error, "cannot write");
+        leave_hdf5(self, true);
+    }
     return ok || ls_context(error, "%s", self->path);
 }
 
-/* Ranks below `writers` take part. Each opens the file for itself first, to be sure that the
- * collective open can succeed, and to flush what its own node holds. */
-static bool fill_file(const save *self, int writers, ls_error *error) {
-    bool idle = self->rank >= writers;
-    int descriptor = idle ? -1 : open(self->unfinished, O_RDWR | O_CLOEXEC);
-    bool ok = idle || descriptor >= 0 ||
+/* Each writer opens the file for itself first, to be sure that the collective open can succeed,
+ * and to flush what its own node holds. */
+static bool fill_file(const save *self, ls_error *error) {
+    int descriptor = self->writer < 0 ? -1 : open(self->unfinished, O_RDWR | O_CLOEXEC);
+    bool ok = self->writer < 0 || descriptor >= 0 ||
               ls_fail(error, "%s: %s; is it on a file system that all ranks share?",
                       self->unfinished, strerror(errno));
-    ok = ls_dist_agree(self->dist, ok, error) && (idle || write_slice(self, writers, error));
+    ok = ls_dist_agree(self->dist, ok, error) && write_elements(self, error);
     if (descriptor >= 0) {
         if (ok && fsync(descriptor) != 0 && errno != EINVAL)
             ok = report_errno(self, error);
@@ -172,12 +219,35 @@ static bool fill_file(const save *self, int writers, ls_error *error) {
     return ls_dist_agree(self->dist, ok, error);
 }
 
-/* Tensors are dealt out anew, so most bytes are read by a rank that did not write them. */
-static bool read_back(const save *self, int writers, ls_error *error) {
-    if (self->rank >= writers ||
-        ls_checkpoint_verify(self->unfinished, self->rank, writers, error) == LS_SOUND)
+/* Tensors are dealt out anew, so bytes are also read by a rank that did not write them. */
+static bool read_back(const save *self, ls_error *error) {
+    if (self->writer < 0 ||
+        ls_checkpoint_verify(self->unfinished, self->writer, self->writers, error) == LS_SOUND)
         return true;
     return ls_fail(error, "what was written does not read back: %s", error->message);
+}
+
+/* NFS has one server, so more writers gain nothing. It also keeps their writes apart only with
+ * locks, without which MPI-IO ends the job. */
+static bool suits_several_writers(const save *self) {
+    struct statfs disk;
+    return strlen(self->unfinished) <= LONGEST_PARALLEL_PATH &&
+           (statfs(self->unfinished, &disk) != 0 || disk.f_type != NFS_SUPER_MAGIC);
+}
+
+/* The first ranks of nodes from across the job, or of its only node. */
+static void choose_writers(save *self, bool alone) {
+    bool several = !alone && self->rank == 0 && suits_several_writers(self);
+    ls_dist_broadcast(self->dist, &several, sizeof several);
+    int nodes = ls_dist_nodes(self->dist);
+    int count = nodes > 1 ? nodes : (int)ls_min(ls_dist_ranks(self->dist), FEWEST_WRITERS);
+    self->writers = several ? (int)ls_min(count, MOST_WRITERS) : 1;
+    self->writer = -1;
+    for (int i = 0; i < self->writers; i++) {
+        self->writer_ranks[i] =
+            nodes > 1 ? ls_dist_node_leader(self->dist, i * nodes / self->writers) : i;
+        self->writer = self->writer_ranks[i] == self->rank ? i : self->writer;
+    }
 }
 
 /* Rank 0 does it for all, so its failure is the job's and needs no rank's name. */
@@ -190,11 +260,13 @@ static bool publish(const save *self, ls_error *error) {
     return ls_file_publish(self->unfinished, self->path, error);
 }
 
-static bool attempt(const save *self, int writers, ls_error *error) {
+static bool attempt(save *self, bool alone, ls_error *error) {
     ls_h5_lock();
-    bool ok = on_rank_0(self, create_file, error) && fill_file(self, writers, error) &&
-              ls_dist_agree(self->dist, read_back(self, writers, error), error) &&
-              on_rank_0(self, publish, error);
+    bool ok = on_rank_0(self, create_file, error);
+    if (ok)
+        choose_writers(self, alone);
+    ok = ok && fill_file(self, error) && ls_dist_agree(self->dist, read_back(self, error), error) &&
+         on_rank_0(self, publish, error);
     ls_h5_unlock();
     /* Emptied first, since a file that is still open would keep its room on the disk. */
     if (!ok && self->rank == 0 && truncate(self->unfinished, 0) == 0)
@@ -203,13 +275,12 @@ static bool attempt(const save *self, int writers, ls_error *error) {
 }
 
 /* The second attempt is rank 0's alone, which also gets round a fault in MPI-IO. */
-static bool attempt_twice(const save *self, ls_error *error) {
-    bool parallel = strlen(self->unfinished) <= LONGEST_PARALLEL_PATH;
-    if (attempt(self, parallel ? ls_dist_ranks(self->dist) : 1, error))
+static bool attempt_twice(save *self, ls_error *error) {
+    if (attempt(self, false, error))
         return true;
     if (self->rank == 0)
         ls_log("warning: %s; trying once more", error->message);
-    return attempt(self, 1, error) ||
+    return attempt(self, true, error) ||
            ls_fail(error, "%s; earlier checkpoints are untouched", error->message);
 }
 

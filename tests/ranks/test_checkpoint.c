@@ -9,15 +9,19 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 
 /* The faults of this rank's disk. The functions below take the C library's place. */
 typedef struct disk_faults {
     int full_at_start; /* how many more files find no room */
     int full_midway;   /* how many more writes fail */
     int lost;          /* how many more writes of elements claim success and do nothing */
+    bool is_nfs;
+    int writes; /* no fault, but a count */
 } disk_faults;
 
 static disk_faults *faults(void) {
@@ -36,10 +40,18 @@ int fallocate(int fd, int mode, off_t offset, off_t len) {
 }
 
 ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset) {
+    faults()->writes++;
     if (strikes(&faults()->full_midway))
         return -1;
     return offset > 0 && strikes(&faults()->lost) ? (ssize_t)n
                                                   : syscall(SYS_pwrite64, fd, buf, n, offset);
+}
+
+int statfs(const char *file, struct statfs *buf) {
+    int result = (int)syscall(SYS_statfs, file, buf);
+    if (faults()->is_nfs)
+        buf->f_type = NFS_SUPER_MAGIC;
+    return result;
 }
 
 ssize_t pwrite64(int fd, const void *buf, size_t n, off64_t offset) {
@@ -242,6 +254,16 @@ static void any_tensors_come_back_from_all_writers_or_one(void **state) {
     }
 }
 
+static void two_ranks_of_a_node_write_for_all_and_one_on_nfs(void **state) {
+    fixture *f = *state;
+    for (int writers = 1; writers <= 2; writers++) {
+        *faults() = (disk_faults){.is_nfs = writers == 1};
+        save(f, writers);
+        assert_true((faults()->writes > 0) == (ls_dist_rank(f->dist) < writers));
+        assert_int_equal(latest(f), writers);
+    }
+}
+
 static void a_tensor_that_is_listed_twice_is_damage(void **state) {
     fixture *f = *state;
     assert_non_null(
@@ -319,7 +341,7 @@ static void replicas_that_differ_write_nothing(void **state) {
 
 static void one_fault_is_retried(void **state) {
     fixture *f = *state;
-    bool last = ls_dist_rank(f->dist) == ls_dist_ranks(f->dist) - 1;
+    bool last = ls_dist_rank(f->dist) == ls_min(1, ls_dist_ranks(f->dist) - 1); /* of the writers */
     const disk_faults cases[] = {
         {.full_at_start = f->first}, {.full_midway = last}, {.lost = last}};
     for (int i = 0; i < (int)LS_COUNT(cases); i++) {
@@ -384,6 +406,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         job_test(the_newest_is_read_back),
         job_test(any_tensors_come_back_from_all_writers_or_one),
+        job_test(two_ranks_of_a_node_write_for_all_and_one_on_nfs),
         job_test(a_tensor_that_is_listed_twice_is_damage),
         job_test(damaged_files_are_passed_over_and_left_alone),
         job_test(no_flipped_bit_changes_what_is_read),

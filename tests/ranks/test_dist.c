@@ -6,11 +6,55 @@
 #include "lockstep/watchdog.h"
 
 #include <math.h>
+#include <mpi.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 #include <xxhash.h>
 
 enum { MOST_RANKS = 8 };
+
+/* What the two functions below, which take the library's place, have seen. */
+typedef struct mpi_calls {
+    atomic_int inside, float_allreduces;
+} mpi_calls;
+
+static mpi_calls *calls(void) {
+    static mpi_calls seen;
+    return &seen;
+}
+
+/* The watchdog's thread and the one that advances sums both come here. */
+int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status) {
+    assert_int_equal(++calls()->inside, 1);
+    int result = PMPI_Test(request, flag, status);
+    calls()->inside--;
+    return result;
+}
+
+int MPI_Iallreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+                   MPI_Comm comm, MPI_Request *request) {
+    assert_int_equal(calls()->inside, 0);
+    calls()->float_allreduces += datatype == MPI_FLOAT;
+    return PMPI_Iallreduce(sendbuf, recvbuf, count, datatype, op, comm, request);
+}
+
+static void mpi_is_asked_for_one_thread_at_a_time(void **state) {
+    int level = MPI_THREAD_SERIALIZED;
+    if (ls_dist_ranks(*state) > 1)
+        MPI_Query_thread(&level);
+    assert_int_equal(level, MPI_THREAD_SERIALIZED);
+}
+
+static void a_wish_to_stop_reaches_ranks_that_make_no_exchange(void **state) {
+    assert_int_equal(ls_dist_stop_asked(*state), 0);
+    ls_dist_barrier(*state);
+    if (ls_dist_rank(*state) == ls_dist_ranks(*state) - 1)
+        ls_dist_ask_stop(*state, 5);
+    while (!ls_dist_stop_asked(*state))
+        usleep(1000);
+    assert_int_equal(ls_dist_stop_asked(*state), 5);
+}
 
 static void exchanges_reach_every_rank(void **state) {
     ls_dist *dist = *state;
@@ -231,7 +275,7 @@ static float promised_sum(int ranks, int team, ls_dtype type, int64_t index) {
     return tree_sum(teams, (int)ls_divide_up(ranks, team), type);
 }
 
-/* Buckets of these sizes take every route, and the last has more pieces than there are lanes. */
+/* The last bucket has more pieces than there are lanes. */
 static void check_order(ls_dist *dist, const ls_collective *sums, int team, ls_dtype type) {
     static const int64_t ends[] = {1, 4, 104, 3000, 70001, 1500000};
     enum { COUNT = 1500000, PERIOD = 1009 };
@@ -268,6 +312,25 @@ static void sums_are_added_in_the_promised_order(void **state) {
         check_order(*state, &sums, team, LS_BF16);
         sums.destroy(sums.self);
     }
+}
+
+/* The sums of the tests above, with each rank a node and with nodes of two. */
+static void mpis_all_reduce_serves_between_nodes(void **state) {
+    ls_error error;
+    int ranks = ls_dist_ranks(*state);
+    assert_ok(ls_dist_select_algorithm(*state, &(ls_algorithm){LS_ALGORITHM_MPI}, &error), error);
+    for (int team = 1; team <= ls_min(2, ranks - 1); team++) {
+        setenv("LOCKSTEP_SHARED_RANKS", team == 1 ? "1" : "2", 1);
+        calls()->float_allreduces = 0;
+        sums_have_the_same_bits_whoever_advances_them(state);
+        assert_true(ls_dist_rank(*state) > 0 || calls()->float_allreduces > 0);
+        every_wire_format_is_summed(state);
+        a_sum_ends_without_the_caller(state);
+    }
+    unsetenv("LOCKSTEP_SHARED_RANKS");
+    ls_algorithm algorithm = LS_ALGORITHM_AUTO;
+    assert_ok(ls_dist_select_algorithm(*state, &algorithm, &error), error);
+    assert_int_equal(algorithm, LS_ALGORITHM_AUTO); /* one node gives no ground for a choice */
 }
 
 /* A limit on the size of files stands for a full /dev/shm, on the last rank only. */
@@ -318,6 +381,8 @@ static int start_watched(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(mpi_is_asked_for_one_thread_at_a_time),
+        cmocka_unit_test(a_wish_to_stop_reaches_ranks_that_make_no_exchange),
         cmocka_unit_test(exchanges_reach_every_rank),
         cmocka_unit_test(all_leave_with_the_lowest_failure),
         cmocka_unit_test(threads_follow_the_recipe_then_the_environment),
@@ -325,6 +390,7 @@ int main(void) {
         cmocka_unit_test(every_wire_format_is_summed),
         cmocka_unit_test(a_sum_ends_without_the_caller),
         cmocka_unit_test(sums_are_added_in_the_promised_order),
+        cmocka_unit_test(mpis_all_reduce_serves_between_nodes),
         cmocka_unit_test(messages_serve_where_shared_memory_is_refused),
         cmocka_unit_test(the_queue_takes_its_limit_and_no_more),
     };

@@ -59,7 +59,7 @@ static void many_nodes_send_twice_the_bytes_and_wait_for_each_level(void **state
     ls_network network = {.nodes = 4096, .rails = 8, .bandwidth = 100 * MB};
     assert_near(ls_network_seconds(&network, 100L * MB), 2 * 4095.0 / 4096);
     network = (ls_network){.nodes = 4096, .rails = 1, .latency = 1e-3, .bandwidth = 1e15};
-    assert_near(ls_network_seconds(&network, 4), 12e-3);
+    assert_near(ls_network_seconds(&network, 4), 24e-3);
 }
 
 static void a_fit_finds_the_network_that_gave_the_times(void **state) {
@@ -74,17 +74,16 @@ static void a_fit_finds_the_network_that_gave_the_times(void **state) {
     }
 }
 
-static void buckets_grow_with_latency_and_bandwidth(void **state) {
+static void buckets_follow_the_shape_of_the_job_and_no_timing(void **state) {
     (void)state;
-    ls_network network = {.nodes = 2, .rails = 1, .latency = 2e-5, .bandwidth = 125 * MB};
-    assert_true(ls_network_bucket_mb(&network) == 1);
-    network.nodes = 16;
-    network.bandwidth *= 10;
+    assert_true(ls_network_bucket_mb(&(ls_network){.nodes = 1, .rails = 64}) == 1);
+    assert_true(ls_network_bucket_mb(&(ls_network){.nodes = 2, .rails = 1}) == 1);
+    ls_network network = {.nodes = 4, .rails = 2, .latency = 2e-5, .bandwidth = 125 * MB};
     assert_true(ls_network_bucket_mb(&network) == 2);
-    network.bandwidth *= 3;
-    assert_true(ls_network_bucket_mb(&network) == 8);
     network.latency *= 100;
-    assert_true(ls_network_bucket_mb(&network) == 16);
+    assert_true(ls_network_bucket_mb(&network) == 2);
+    network.nodes = 1000;
+    assert_true(ls_network_bucket_mb(&network) == 4);
 }
 
 int main(void) {
@@ -95,7 +94,7 @@ int main(void) {
         cmocka_unit_test(one_node_pays_for_its_copies_and_one_rank_for_nothing),
         cmocka_unit_test(many_nodes_send_twice_the_bytes_and_wait_for_each_level),
         cmocka_unit_test(a_fit_finds_the_network_that_gave_the_times),
-        cmocka_unit_test(buckets_grow_with_latency_and_bandwidth),
+        cmocka_unit_test(buckets_follow_the_shape_of_the_job_and_no_timing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

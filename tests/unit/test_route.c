@@ -8,7 +8,7 @@ enum { MOST_NODES = 40, MOST_ELEMENTS = 101 };
 
 /* An element is a hash of the formula that made it, so another order gives another value. */
 typedef struct job {
-    ls_route route;
+    int nodes;
     int64_t count;
     uint64_t values[MOST_NODES][MOST_ELEMENTS];
     uint64_t terms[MOST_NODES][MOST_ELEMENTS][MOST_NODES];
@@ -46,80 +46,53 @@ static void play_hop(job *self, int step) {
     ls_hop hops[MOST_NODES];
     int64_t most = 0;
     memcpy(before, self->values, sizeof before);
-    for (int node = 0; node < self->route.nodes; node++)
-        hops[node] = ls_route_hop(self->route, node, self->count, step);
-    for (int node = 0; node < self->route.nodes; node++) {
+    for (int node = 0; node < self->nodes; node++)
+        hops[node] = ls_route_hop(self->nodes, node, self->count, step);
+    for (int node = 0; node < self->nodes; node++) {
         ls_transfer out = hops[node].send;
         int sender = hops[node].receive.peer;
-        if (out.peer != LS_NOBODY) {
-            assert_int_equal(hops[out.peer].receive.peer, node);
-            assert_memory_equal(&hops[out.peer].receive.interval, &out.interval,
-                                sizeof out.interval);
-            most = ls_max(most, out.interval.count);
-        }
-        if (sender != LS_NOBODY) {
-            assert_int_equal(hops[sender].send.peer, node);
-            receive(self, node, hops[node], before[sender]);
-        }
+        assert_int_equal(hops[out.peer].receive.peer, node);
+        assert_memory_equal(&hops[out.peer].receive.interval, &out.interval, sizeof out.interval);
+        most = ls_max(most, out.interval.count);
+        assert_int_equal(hops[sender].send.peer, node);
+        receive(self, node, hops[node], before[sender]);
     }
     self->moved += most;
 }
 
-static void play(ls_route route, int64_t count) {
+static void play(int nodes, int64_t count) {
     static job self;
-    self.route = route;
+    self.nodes = nodes;
     self.count = count;
     self.moved = 0;
-    for (int node = 0; node < route.nodes; node++)
+    for (int node = 0; node < nodes; node++)
         for (int64_t i = 0; i < count; i++)
             self.values[node][i] = first_value(node, i);
-    ls_route_cost cost = ls_route_costs(route);
-    for (int step = 0; step < cost.hops; step++)
+    int hops = ls_route_hops(nodes);
+    for (int step = 0; step < hops; step++)
         play_hop(&self, step);
-    assert_true(fabs((double)self.moved - cost.moved * (double)count) <= cost.hops);
+    assert_true(fabs((double)self.moved - 2.0 * (nodes - 1) / nodes * (double)count) <= hops);
     for (int64_t i = 0; i < count; i++) {
         uint64_t terms[MOST_NODES] = {0};
-        for (int node = 0; node < route.nodes; node++)
+        for (int node = 0; node < nodes; node++)
             terms[node] = first_value(node, i);
-        uint64_t promised = tree_sum(terms, route.nodes);
-        for (int node = 0; node < route.nodes; node++)
+        uint64_t promised = tree_sum(terms, nodes);
+        for (int node = 0; node < nodes; node++)
             assert_int_equal(self.values[node][i], promised);
     }
 }
 
-static void every_route_adds_in_one_order_at_the_stated_cost(void **state) {
+static void the_route_adds_in_one_order_and_moves_no_more_than_a_ring(void **state) {
     (void)state;
     static const int64_t counts[] = {1, 3, 17, MOST_ELEMENTS};
     for (int nodes = 1; nodes <= MOST_NODES; nodes++)
-        for (int halvings = 0; nodes % (1 << halvings) == 0; halvings++)
-            for (size_t i = 0; i < 2 * LS_COUNT(counts); i++)
-                play((ls_route){.nodes = nodes, .halvings = halvings, .scatter = i % 2},
-                     counts[i / 2]);
-}
-
-static ls_route_cost chosen(int nodes, int64_t bytes) {
-    ls_network network = {.nodes = nodes, .rails = 1, .latency = 2e-5, .bandwidth = 1.25e8};
-    return ls_route_costs(ls_route_choose(&network, bytes));
-}
-
-static void a_small_sum_takes_few_hops(void **state) {
-    (void)state;
-    assert_int_equal(chosen(2, 64).hops, 1);
-    assert_int_equal(chosen(1024, 64).hops, 10);
-    assert_int_equal(chosen(1000, 64).hops, 3 + 2 * 7);
-}
-
-static void a_large_sum_moves_no_more_than_a_ring(void **state) {
-    (void)state;
-    for (int nodes = 2; nodes <= 64; nodes++)
-        assert_true(chosen(nodes, 4 << 20).moved < 2.0 * (nodes - 1) / nodes + 1e-9);
+        for (size_t i = 0; i < LS_COUNT(counts); i++)
+            play(nodes, counts[i]);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_route_adds_in_one_order_at_the_stated_cost),
-        cmocka_unit_test(a_small_sum_takes_few_hops),
-        cmocka_unit_test(a_large_sum_moves_no_more_than_a_ring),
+        cmocka_unit_test(the_route_adds_in_one_order_and_moves_no_more_than_a_ring),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

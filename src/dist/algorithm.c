@@ -1,0 +1,81 @@
+/* Which all-reduce serves between nodes. */
+#include "job.h"
+#include "route.h"
+
+#include "lockstep/log.h"
+#include "lockstep/memory.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SMALLEST = 64 << 10, LARGEST = 4 << 20, GROWTH = 4 }; /* in floats */
+enum {
+    TURNS = 5,
+    MOST_HOPS = 64, /* beyond it Lockstep's has no chance, and would connect to too many nodes */
+};
+
+/* No larger all-reduce is tried after one that took this long, so that start-up stays quick. */
+static const double enough_seconds = 5e-3;
+/* Lockstep's must take less than this share of the library's best time, in most turns. */
+static const double clear_lead = 0.8;
+
+typedef struct contest {
+    ls_dist *dist;
+    ls_collective sums;
+    float *zeros;
+    int64_t count;
+} contest;
+
+/* As rank 0 saw it. Sums on the host fail only when too many are started. */
+static double time_once(const contest *self, ls_algorithm algorithm) {
+    ls_error ignored;
+    self->dist->algorithm = algorithm;
+    ls_dist_barrier(self->dist);
+    double start = ls_now();
+    self->sums.start(self->sums.self, self->zeros, self->count, LS_F32, true, &ignored);
+    self->sums.finish(self->sums.self, &ignored);
+    ls_dist_barrier(self->dist);
+    double seconds = ls_now() - start;
+    ls_dist_broadcast(self->dist, &seconds, sizeof seconds);
+    return seconds;
+}
+
+static ls_algorithm find_winner(contest *self) {
+    self->count = SMALLEST;
+    time_once(self, LS_ALGORITHM_MPI); /* each may have connections to make */
+    time_once(self, LS_ALGORITHM_OWN);
+    while (self->count < LARGEST && time_once(self, LS_ALGORITHM_MPI) < enough_seconds)
+        self->count *= GROWTH;
+    double best = INFINITY;
+    double own[TURNS];
+    for (int turn = 0; turn < TURNS; turn++) {
+        best = fmin(best, time_once(self, LS_ALGORITHM_MPI));
+        own[turn] = time_once(self, LS_ALGORITHM_OWN);
+    }
+    int wins = 0;
+    for (int turn = 0; turn < TURNS; turn++)
+        wins += own[turn] < clear_lead * best;
+    return 2 * wins > TURNS ? LS_ALGORITHM_OWN : LS_ALGORITHM_MPI;
+}
+
+static bool measure(ls_dist *dist, ls_algorithm *winner, ls_error *error) {
+    contest self = {.dist = dist, .zeros = ls_alloc(LARGEST, sizeof(float), error)};
+    bool ok =
+        ls_dist_agree(dist, self.zeros != NULL, error) && ls_dist_connect(dist, &self.sums, error);
+    if (ok) {
+        *winner = find_winner(&self);
+        self.sums.destroy(self.sums.self);
+    }
+    free(self.zeros);
+    return ok;
+}
+
+bool ls_dist_select_algorithm(ls_dist *dist, ls_algorithm *algorithm, ls_error *error) {
+    if (*algorithm == LS_ALGORITHM_AUTO && dist->nodes > 1) {
+        *algorithm = LS_ALGORITHM_MPI;
+        if (ls_route_hops(dist->nodes) <= MOST_HOPS && !measure(dist, algorithm, error))
+            return false;
+    }
+    dist->algorithm = *algorithm;
+    return true;
+}
