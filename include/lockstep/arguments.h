@@ -6,7 +6,7 @@
 #include "lockstep/error.h"
 #include "lockstep/version.h"
 
-enum { LS_MAX_OPTIONS = 16 };
+enum { LS_MAX_OPTIONS = 24 };
 
 struct ls_dist;
 typedef struct ls_arguments ls_arguments;
