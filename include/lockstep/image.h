@@ -26,7 +26,7 @@ typedef struct ls_image {
 bool ls_image_reserve(ls_image *image, ls_sample_shape shape, ls_error *error);
 void ls_image_clear(ls_image *image);
 
-/* A sample as it is stored: pixels of `shape`, or the bytes of a JPEG or PNG file. */
+/* A sample as it is stored: pixels of `shape`, or the bytes of an image file. */
 typedef struct ls_source {
     const void *data;
     size_t size;
@@ -34,18 +34,42 @@ typedef struct ls_source {
     ls_sample_shape shape; /* unused when encoded */
 } ls_source;
 
-typedef enum ls_image_format { LS_IMAGE_UNKNOWN, LS_IMAGE_JPEG, LS_IMAGE_PNG } ls_image_format;
+typedef enum ls_image_format {
+    LS_IMAGE_UNKNOWN,
+    LS_IMAGE_JPEG,
+    LS_IMAGE_PNG,
+    LS_IMAGE_TIFF,
+    LS_IMAGE_WEBP,
+    LS_IMAGE_BMP,
+    LS_IMAGE_GIF,
+    LS_IMAGE_PNM,
+} ls_image_format;
 
-/* By content; the first 8 bytes are enough. */
+#define LS_IMAGE_FORMATS "JPEG, PNG, TIFF, WebP, BMP, GIF or PNM"
+
+/* By content; the first 12 bytes are enough. */
 ls_image_format ls_image_format_of(const void *data, size_t size);
 
-/* The shape that decoding would give, from the header alone. */
+/* Whether the file is a JPEG, a lossy WebP, or a TIFF that holds JPEG. */
+bool ls_image_is_lossy(const void *data, size_t size);
+
+/* The shape that decoding would give, from the header alone. That may lie anywhere in the file. */
 bool ls_image_probe(const void *data, size_t size, ls_sample_shape *shape, ls_error *error);
 
-/* Any JPEG or PNG as upright 8-bit RGB: EXIF orientation is applied, 16 bits are scaled and alpha
- * is dropped. Truncated and damaged files and 12-bit JPEG are bad input. Messages give the cause;
- * the caller adds the file's name. */
+/* The first page or frame as upright 8-bit RGB: orientation is applied, 16 bits are scaled and
+ * alpha is dropped. Truncated and damaged files are bad input, as are 12-bit JPEG and samples that
+ * have no such form: floats, signed numbers and many bands. Messages give the cause; the caller
+ * adds the file's name. Nothing is printed. */
 bool ls_image_decode(const void *data, size_t size, ls_image *image, ls_error *error);
+
+/* For files of 16 bits, of which instruments often use only 10 or 12. */
+typedef struct ls_levels {
+    int32_t white; /* given: the value that becomes 255, as do those above it; 0 means 65535 */
+    int32_t peak;  /* found: the greatest sample before scaling, or -1 for any other file */
+} ls_levels;
+
+bool ls_image_decode_levels(const void *data, size_t size, ls_levels *levels, ls_image *image,
+                            ls_error *error);
 
 /* The shape with its short side made `side`, rounded as torchvision's Resize does. */
 ls_sample_shape ls_shape_with_short_side(ls_sample_shape shape, int32_t side);

@@ -2,9 +2,40 @@
 
 #include "lockstep/log.h"
 
+#include <inttypes.h>
+
 static const ls_codec *const CODECS[] = {
-    [LS_IMAGE_JPEG] = &ls_jpeg_codec,
-    [LS_IMAGE_PNG] = &ls_png_codec,
+    [LS_IMAGE_JPEG] = &ls_jpeg_codec, [LS_IMAGE_PNG] = &ls_png_codec,
+    [LS_IMAGE_TIFF] = &ls_tiff_codec, [LS_IMAGE_WEBP] = &ls_webp_codec,
+    [LS_IMAGE_BMP] = &ls_bmp_codec,   [LS_IMAGE_GIF] = &ls_gif_codec,
+    [LS_IMAGE_PNM] = &ls_pnm_codec,
+};
+
+/* How files start. A question mark stands for any byte. */
+#define SIGNATURE(format, bytes) \
+    { format, bytes, sizeof(bytes) - 1 }
+static const struct signature {
+    ls_image_format format;
+    const char *bytes;
+    size_t size;
+} SIGNATURES[] = {
+    SIGNATURE(LS_IMAGE_JPEG, "\xff\xd8\xff"),
+    SIGNATURE(LS_IMAGE_PNG, "\x89PNG\r\n\x1a\n"),
+    SIGNATURE(LS_IMAGE_TIFF, "II*\0"),
+    SIGNATURE(LS_IMAGE_TIFF, "MM\0*"),
+    SIGNATURE(LS_IMAGE_TIFF, "II+\0"),
+    SIGNATURE(LS_IMAGE_TIFF, "MM\0+"),
+    SIGNATURE(LS_IMAGE_WEBP, "RIFF????WEBP"),
+    SIGNATURE(LS_IMAGE_BMP, "BM"),
+    SIGNATURE(LS_IMAGE_GIF, "GIF8?a"),
+    SIGNATURE(LS_IMAGE_PNM, "P1"),
+    SIGNATURE(LS_IMAGE_PNM, "P2"),
+    SIGNATURE(LS_IMAGE_PNM, "P3"),
+    SIGNATURE(LS_IMAGE_PNM, "P4"),
+    SIGNATURE(LS_IMAGE_PNM, "P5"),
+    SIGNATURE(LS_IMAGE_PNM, "P6"),
+    SIGNATURE(LS_IMAGE_PNM, "PF\n"),
+    SIGNATURE(LS_IMAGE_PNM, "Pf\n"),
 };
 
 /* How to find an upright pixel in the stored image: swap its coordinates, then count the stored
@@ -44,19 +75,34 @@ int ls_exif_orientation(const uint8_t *tiff, size_t size) {
 }
 
 ls_image_format ls_image_format_of(const void *data, size_t size) {
-    for (size_t format = LS_IMAGE_UNKNOWN + 1; format < LS_COUNT(CODECS); format++) {
-        size_t length = strlen(CODECS[format]->signature);
-        if (size >= length && memcmp(data, CODECS[format]->signature, length) == 0)
-            return (ls_image_format)format;
+    for (size_t i = 0; i < LS_COUNT(SIGNATURES); i++) {
+        struct signature signature = SIGNATURES[i];
+        bool same = size >= signature.size;
+        for (size_t at = 0; same && at < signature.size; at++)
+            same = signature.bytes[at] == '?' || signature.bytes[at] == ((const char *)data)[at];
+        if (same)
+            return signature.format;
     }
     return LS_IMAGE_UNKNOWN;
+}
+
+bool ls_image_size_check(int64_t height, int64_t width, ls_error *error) {
+    if (ls_min(height, width) < 1)
+        return ls_refuse(error, "the file is damaged (its image has no pixels)");
+    if (ls_max(height, width) > LS_IMAGE_MAX_SIDE || height * width > LS_IMAGE_MAX_PIXELS)
+        return ls_refuse(error,
+                         "the image is %" PRId64 " x %" PRId64
+                         ", above the limit of %d pixels a side and %d in all",
+                         height, width, LS_IMAGE_MAX_SIDE, LS_IMAGE_MAX_PIXELS);
+    return true;
 }
 
 bool ls_image_file_open(ls_image_file *file, const void *data, size_t size, ls_error *error) {
     *file = (ls_image_file){
         .data = data, .size = size, .codec = CODECS[ls_image_format_of(data, size)]};
     if (!file->codec)
-        return ls_refuse(error, "%s", size ? "not a JPEG or PNG image" : "the file is empty");
+        return ls_refuse(error, "%s",
+                         size ? "not a " LS_IMAGE_FORMATS " image" : "the file is empty");
     if (size > LS_IMAGE_MAX_BYTES)
         return ls_refuse(error, "the file is larger than the limit of %s",
                          ls_text_size(LS_IMAGE_MAX_BYTES).text);
@@ -64,10 +110,8 @@ bool ls_image_file_open(ls_image_file *file, const void *data, size_t size, ls_e
         return false;
     int32_t height = file->header.height;
     int32_t width = file->header.width;
-    if (ls_max(height, width) > LS_IMAGE_MAX_SIDE || (int64_t)height * width > LS_IMAGE_MAX_PIXELS)
-        return ls_refuse(error,
-                         "the image is %d x %d, above the limit of %d pixels a side and %d in all",
-                         height, width, LS_IMAGE_MAX_SIDE, LS_IMAGE_MAX_PIXELS);
+    if (!ls_image_size_check(height, width, error))
+        return false;
     if ((int64_t)height * width > file->header.pixels_a_byte * (int64_t)size)
         return ls_refuse(error, "the %s file is truncated: %zu bytes cannot hold %d x %d pixels",
                          file->codec->name, size, height, width);
@@ -104,14 +148,19 @@ static void turn_upright(ls_image_header header, ls_view stored, ls_view upright
 bool ls_image_file_decode(const ls_image_file *file, ls_rect wanted, ls_image *image,
                           ls_image *spare, ls_view *view, ls_error *error) {
     if (file->header.orientation == 1)
-        return file->codec->decode(file->data, file->size, wanted, image, view, error);
+        return file->codec->decode(file, wanted, image, view, error);
     ls_view stored;
-    if (!file->codec->decode(file->data, file->size, stored_rect(file->header, wanted), spare,
-                             &stored, error) ||
+    if (!file->codec->decode(file, stored_rect(file->header, wanted), spare, &stored, error) ||
         !ls_view_reserve(view, image, wanted, file->shape, error))
         return false;
     turn_upright(file->header, stored, *view);
     return true;
+}
+
+bool ls_image_is_lossy(const void *data, size_t size) {
+    ls_image_file file;
+    ls_error ignored;
+    return ls_image_file_open(&file, data, size, &ignored) && file.header.lossy;
 }
 
 bool ls_image_probe(const void *data, size_t size, ls_sample_shape *shape, ls_error *error) {
@@ -122,12 +171,20 @@ bool ls_image_probe(const void *data, size_t size, ls_sample_shape *shape, ls_er
     return true;
 }
 
-bool ls_image_decode(const void *data, size_t size, ls_image *image, ls_error *error) {
+bool ls_image_decode_levels(const void *data, size_t size, ls_levels *levels, ls_image *image,
+                            ls_error *error) {
     ls_image_file file;
+    if (!ls_image_file_open(&file, data, size, error))
+        return false;
+    file.levels = levels;
+    levels->peak = -1;
     ls_image spare = {0};
     ls_view view;
-    bool ok = ls_image_file_open(&file, data, size, error) &&
-              ls_image_file_decode(&file, ls_rect_whole(file.shape), image, &spare, &view, error);
+    bool ok = ls_image_file_decode(&file, ls_rect_whole(file.shape), image, &spare, &view, error);
     ls_image_clear(&spare);
     return ok;
+}
+
+bool ls_image_decode(const void *data, size_t size, ls_image *image, ls_error *error) {
+    return ls_image_decode_levels(data, size, &(ls_levels){0}, image, error);
 }

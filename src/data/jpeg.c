@@ -14,8 +14,6 @@ enum {
     HUFFMAN_PIXELS_A_BYTE = 8 * 64 * 4, /* a block takes a bit, and may be subsampled fourfold */
 };
 
-static const ls_sample_shape RGB = {.channels = 3, .type = LS_U8};
-
 typedef struct reader {
     struct jpeg_decompress_struct jpeg; /* first, so that callbacks can find the rest */
     struct jpeg_error_mgr errors;
@@ -107,7 +105,8 @@ static bool read_header(reader *self, const uint8_t *data, size_t size, ls_image
                                 .width = (int32_t)self->jpeg.image_width,
                                 .orientation = self->orientation ? self->orientation : 1,
                                 .pixels_a_byte = self->jpeg.arith_code ? LS_IMAGE_MAX_PIXELS
-                                                                       : HUFFMAN_PIXELS_A_BYTE};
+                                                                       : HUFFMAN_PIXELS_A_BYTE,
+                                .lossy = true};
     return true;
 }
 
@@ -167,18 +166,18 @@ static bool read_pixels(reader *self, const uint8_t *data, size_t size, ls_rect 
     ls_rect rect = skip_to(jpeg, wanted);
     if (!ends_well)
         rect.height = (int32_t)jpeg->output_height - rect.top;
-    if (!ls_view_reserve(view, image, rect, RGB, self->error))
+    if (!ls_view_reserve_rgb(view, image, rect, self->error))
         return false;
     (inks ? read_inks : read_colours)(jpeg, *view);
     return true;
 }
 
-static bool decode(const uint8_t *data, size_t size, ls_rect wanted, ls_image *image, ls_view *view,
+static bool decode(const ls_image_file *file, ls_rect wanted, ls_image *image, ls_view *view,
                    ls_error *error) {
     reader self = {.error = error};
-    bool ok = read_pixels(&self, data, size, wanted, image, view);
+    bool ok = read_pixels(&self, file->data, file->size, wanted, image, view);
     jpeg_destroy_decompress(&self.jpeg);
     return ok;
 }
 
-const ls_codec ls_jpeg_codec = {"JPEG", "\xff\xd8\xff", probe, decode};
+const ls_codec ls_jpeg_codec = {"JPEG", probe, decode};

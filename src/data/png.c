@@ -59,9 +59,10 @@ static bool read_header(reader *self, ls_image_header *header) {
     png_uint_32 size = 0;
     png_bytep exif = NULL;
     png_get_eXIf_1(self->png, self->info, &size, &exif);
-    *header = (ls_image_header){(int32_t)png_get_image_height(self->png, self->info),
-                                (int32_t)png_get_image_width(self->png, self->info),
-                                exif ? ls_exif_orientation(exif, size) : 1, PIXELS_A_BYTE};
+    *header = (ls_image_header){.height = (int32_t)png_get_image_height(self->png, self->info),
+                                .width = (int32_t)png_get_image_width(self->png, self->info),
+                                .orientation = exif ? ls_exif_orientation(exif, size) : 1,
+                                .pixels_a_byte = PIXELS_A_BYTE};
     return true;
 }
 
@@ -72,13 +73,22 @@ static bool probe(const uint8_t *data, size_t size, ls_image_header *header, ls_
     return ok;
 }
 
-static bool read_pixels(reader *self, ls_image *image, ls_view *view) {
+static void on_deep_row(png_structp png, png_row_infop info, png_bytep row) {
+    ls_levels *levels = png_get_user_transform_ptr(png);
+    for (size_t i = 0; i < (size_t)3 * info->width; i++)
+        row[i] = ls_levels_apply(levels, ls_bits_at(row, i, 16));
+}
+
+static bool read_pixels(reader *self, ls_levels *levels, ls_image *image, ls_view *view) {
     png_structp png = self->png;
     if (setjmp(png_jmpbuf(png)))
         return false;
     start(self);
     png_set_expand(png);
-    png_set_scale_16(png);
+    if (png_get_bit_depth(png, self->info) == 16) {
+        png_set_read_user_transform_fn(png, on_deep_row);
+        png_set_user_transform_info(png, levels, 8, 3);
+    }
     png_set_strip_alpha(png);
     png_set_gray_to_rgb(png);
     int passes = png_set_interlace_handling(png);
@@ -95,13 +105,14 @@ static bool read_pixels(reader *self, ls_image *image, ls_view *view) {
 }
 
 /* Each row depends on the one above and the checksum comes last, so all of it is decoded. */
-static bool decode(const uint8_t *data, size_t size, ls_rect wanted, ls_image *image, ls_view *view,
+static bool decode(const ls_image_file *file, ls_rect wanted, ls_image *image, ls_view *view,
                    ls_error *error) {
     (void)wanted;
     reader self;
-    bool ok = create(&self, data, size, error) && read_pixels(&self, image, view);
+    bool ok = create(&self, file->data, file->size, error) &&
+              read_pixels(&self, file->levels, image, view);
     png_destroy_read_struct(&self.png, &self.info, NULL);
     return ok;
 }
 
-const ls_codec ls_png_codec = {"PNG", "\x89PNG\r\n\x1a\n", probe, decode};
+const ls_codec ls_png_codec = {"PNG", probe, decode};

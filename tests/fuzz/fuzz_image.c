@@ -1,4 +1,4 @@
-/* A JPEG or PNG file, whole and through crops; or the TIFF structure of an EXIF block alone. */
+/* An image file, whole and through crops; or the TIFF structure of an EXIF block alone. */
 #include "../../src/data/decode.h"
 #include "frame.h"
 
@@ -7,8 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <gif_lib.h>
 #include <jpeglib.h>
 #include <png.h>
+#include <tiffio.h>
+#include <webp/encode.h>
 #include <zlib.h>
 
 enum { MOST_PIXELS = 1 << 14, HEIGHT = 19, WIDTH = 35, CROP = 5 };
@@ -69,8 +72,6 @@ static bool try_file(const uint8_t *data, size_t size, ls_error *error) {
 bool fuzz_try(const uint8_t *data, size_t size, ls_error *error) {
     int orientation = ls_exif_orientation(data, size);
     FUZZ_CHECK(orientation >= 1 && orientation <= 8);
-    if (orientation > 1)
-        return true;
     uint8_t *copy = malloc(size);
     FUZZ_CHECK(copy);
     memcpy(copy, data, size);
@@ -78,7 +79,7 @@ bool fuzz_try(const uint8_t *data, size_t size, ls_error *error) {
         mend_png(copy, size);
     bool ok = try_file(copy, size, error);
     free(copy);
-    return ok;
+    return ok || (orientation > 1 && size < 64); /* a bare EXIF block */
 }
 
 static const uint8_t little[] = "Exif\0\0II*\0\10\0\0\0\2\0\17\1\2\0\1\0\0\0\0\0\0\0"
@@ -142,7 +143,146 @@ static void seed_png(int kind, int depth, int interlace) {
     fuzz_seed_file("seed.png");
 }
 
+typedef struct tiff_kind {
+    const char *mode;
+    int photometric, samples, bits, compression;
+    bool tiled, planar;
+} tiff_kind;
+
+static void seed_tiff(tiff_kind kind) {
+    enum { SIDE = 16 };
+    static uint16_t palette[256] = {0, 60000};
+    TIFF *tiff = TIFFOpen("seed.tif", kind.mode);
+    FUZZ_CHECK(tiff);
+    const int tags[][2] = {
+        {TIFFTAG_IMAGELENGTH, HEIGHT},
+        {TIFFTAG_IMAGEWIDTH, WIDTH},
+        {TIFFTAG_BITSPERSAMPLE, kind.bits},
+        {TIFFTAG_SAMPLESPERPIXEL, kind.samples},
+        {TIFFTAG_PHOTOMETRIC, kind.photometric},
+        {TIFFTAG_COMPRESSION, kind.compression},
+        {TIFFTAG_PLANARCONFIG, kind.planar ? PLANARCONFIG_SEPARATE : PLANARCONFIG_CONTIG},
+        {TIFFTAG_ORIENTATION, kind.tiled ? ORIENTATION_RIGHTTOP : ORIENTATION_TOPLEFT},
+        {kind.tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP, SIDE},
+        {kind.tiled ? TIFFTAG_TILEWIDTH : TIFFTAG_SAMPLEFORMAT, kind.tiled ? SIDE : 1},
+    };
+    for (size_t i = 0; i < LS_COUNT(tags); i++)
+        FUZZ_CHECK(TIFFSetField(tiff, tags[i][0], tags[i][1]));
+    if (kind.photometric == PHOTOMETRIC_PALETTE)
+        TIFFSetField(tiff, TIFFTAG_COLORMAP, palette, palette, palette);
+    if (kind.photometric == PHOTOMETRIC_RGB && kind.samples == 4)
+        TIFFSetField(tiff, TIFFTAG_EXTRASAMPLES, 1, (uint16_t[]){EXTRASAMPLE_ASSOCALPHA});
+    if (kind.compression == COMPRESSION_JPEG)
+        TIFFSetField(tiff, TIFFTAG_JPEGCOLORMODE, JPEGCOLORMODE_RGB);
+    uint8_t block[SIDE][WIDTH * 8];
+    for (int y = 0; y < SIDE; y++)
+        memcpy(block[y], row_of(y), sizeof block[y]);
+    for (uint32_t i = 0; i < (kind.tiled ? TIFFNumberOfTiles : TIFFNumberOfStrips)(tiff); i++) {
+        tmsize_t size =
+            kind.tiled ? TIFFTileSize(tiff) : TIFFVStripSize(tiff, i % 2 ? HEIGHT - SIDE : SIDE);
+        (kind.tiled ? TIFFWriteEncodedTile : TIFFWriteEncodedStrip)(tiff, i, block, size);
+    }
+    TIFFClose(tiff);
+    fuzz_seed_file("seed.tif");
+}
+
+static void seed_webp(bool lossless) {
+    uint8_t pixels[HEIGHT][WIDTH * 4];
+    for (int y = 0; y < HEIGHT; y++)
+        memcpy(pixels[y], row_of(y), sizeof pixels[y]);
+    uint8_t *bytes;
+    size_t size = lossless ? WebPEncodeLosslessRGBA(pixels[0], WIDTH, HEIGHT, WIDTH * 4, &bytes)
+                           : WebPEncodeRGBA(pixels[0], WIDTH, HEIGHT, WIDTH * 4, 90, &bytes);
+    fuzz_seed(bytes, size);
+    WebPFree(bytes);
+}
+
+static void seed_gif(bool interlace) {
+    ColorMapObject *palette = GifMakeMapObject(2, (GifColorType[]){{1, 2, 3}, {4, 5, 6}});
+    GifFileType *gif = EGifOpenFileName("seed.gif", false, NULL);
+    FUZZ_CHECK(palette && gif);
+    EGifPutScreenDesc(gif, WIDTH + 2, HEIGHT, 8, 0, palette);
+    EGifPutExtension(gif, GRAPHICS_EXT_FUNC_CODE, 4, "\1\0\0\1");
+    EGifPutImageDesc(gif, 1, 0, WIDTH, HEIGHT, interlace, interlace ? palette : NULL);
+    for (int y = 0; y < HEIGHT; y++)
+        EGifPutLine(gif, row_of(y), WIDTH);
+    EGifCloseFile(gif, NULL);
+    GifFreeMapObject(palette);
+    fuzz_seed_file("seed.gif");
+}
+
+/* Six pixels square. The palette's three colours serve as masks too, and the runs as pixels. */
+static void seed_bmp(uint8_t bits, uint8_t compression) {
+    uint8_t file[66 + 6 * 6 * 4] = {'B',
+                                    'M',
+                                    [10] = 66,
+                                    [14] = 40,
+                                    [18] = 6,
+                                    [22] = 6,
+                                    [26] = 1,
+                                    [28] = bits,
+                                    [30] = compression,
+                                    [46] = 3,
+                                    [55] = 0xf8,
+                                    [58] = 0xe0,
+                                    7,
+                                    [62] = 0x1f,
+                                    [66] = 2,
+                                    1,
+                                    0,
+                                    4,
+                                    1,
+                                    2,
+                                    0,
+                                    0,
+                                    0,
+                                    0,
+                                    0,
+                                    2,
+                                    1,
+                                    1,
+                                    3,
+                                    2,
+                                    0,
+                                    1};
+    fuzz_seed(file, sizeof file);
+}
+
+static void seed_other_formats(void) {
+    static const tiff_kind tiffs[] = {
+        {"wl", PHOTOMETRIC_RGB, 3, 8, COMPRESSION_NONE, false, false},
+        {"wb", PHOTOMETRIC_RGB, 4, 16, COMPRESSION_ADOBE_DEFLATE, true, true},
+        {"wl8", PHOTOMETRIC_MINISBLACK, 1, 16, COMPRESSION_LZW, true, false},
+        {"wb8", PHOTOMETRIC_PALETTE, 1, 4, COMPRESSION_PACKBITS, false, false},
+        {"wl", PHOTOMETRIC_MINISWHITE, 1, 1, COMPRESSION_CCITTFAX4, false, false},
+        {"wl", PHOTOMETRIC_SEPARATED, 4, 8, COMPRESSION_LZW, false, true},
+        {"wl", PHOTOMETRIC_YCBCR, 3, 8, COMPRESSION_JPEG, true, false},
+        {"wl", PHOTOMETRIC_YCBCR, 3, 8, COMPRESSION_LZW, false, false},
+    };
+    static const uint8_t bmps[][2] = {{1, 0}, {8, 1}, {4, 2}, {16, 3}, {24, 0}, {32, 0}};
+    static const char *const pnms[] = {
+        "P1\n# a comment\n2 2\n0110",
+        "P2 2 1 300\n0 299\n",
+        "P3 1 1 9 1 2 3",
+        "P4 9 2\nabcd",
+        "P5 2 1 65535\nabcd",
+        "P6\r\n2 1\r\n255\r\nabcdef",
+    };
+    for (size_t i = 0; i < LS_COUNT(tiffs); i++)
+        seed_tiff(tiffs[i]);
+    for (size_t i = 0; i < LS_COUNT(bmps); i++)
+        seed_bmp(bmps[i][0], bmps[i][1]);
+    for (size_t i = 0; i < LS_COUNT(pnms); i++)
+        fuzz_seed_text(pnms[i]);
+    for (int variant = 0; variant < 2; variant++) {
+        seed_webp(variant);
+        seed_gif(variant);
+    }
+    FUZZ_WORDS("VP8X", "VP8L", "ALPH", "ANIM", "ANMF", "EXIF", "65535");
+}
+
 void fuzz_seeds(void) {
+    seed_other_formats();
     fuzz_seed(little + 6, sizeof little - 7);
     fuzz_seed(big, sizeof big - 1);
     for (int variant = 0; variant < 3; variant++) {

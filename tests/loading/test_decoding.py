@@ -90,7 +90,7 @@ def test_bad_files_are_refused_with_the_cause(tmp_path):
     second_scan = b"\xff\xc4" + progressive.split(b"\xff\xc4")[2]
     causes = {
         b"": "empty",
-        b"GIF89a": "not a JPEG or PNG",
+        b"<html>": "not a JPEG, PNG, TIFF, WebP, BMP, GIF or PNM image",
         jpeg[:-400]: "truncated",
         jpeg[:100]: "truncated",
         jpeg[:-400] + b"\xff\xd9": "damaged",

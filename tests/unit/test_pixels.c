@@ -203,6 +203,40 @@ static void a_file_takes_the_channels_and_type_of_the_training_data(void **state
     free(png.data);
 }
 
+static void assert_levels(const void *data, size_t size, int32_t peak, const char *greys) {
+    ls_levels levels = {.white = 4000};
+    ls_image image = {0};
+    ls_error error;
+    assert_true(ls_image_decode_levels(data, size, &levels, &image, &error));
+    assert_int_equal(levels.peak, peak);
+    for (int i = 0; i < 3 * image.shape.width; i++)
+        assert_int_equal(((uint8_t *)image.pixels)[i], (uint8_t)greys[i / 3]);
+    ls_image_clear(&image);
+}
+
+static void sixteen_bits_take_a_white_level_and_tell_their_peak(void **state) {
+    (void)state;
+    static const char deep[] = "P2 3 1 65535 0 1000 4100";
+    static const char ranged[] = "P2 3 1 5100 0 1000 4100";
+    static const char tiff[] = "MM\0*\0\0\0\16\0\0\3\350\20\4\0\6" /* the samples, and six tags */
+                               "\1\0\0\3\0\0\0\1\0\3\0\0"
+                               "\1\1\0\3\0\0\0\1\0\1\0\0"
+                               "\1\2\0\3\0\0\0\1\0\20\0\0"
+                               "\1\6\0\3\0\0\0\1\0\1\0\0"
+                               "\1\21\0\3\0\0\0\1\0\10\0\0"
+                               "\1\27\0\3\0\0\0\1\0\6\0\0\0\0\0";
+    char png[256];
+    size_t png_size = sizeof png;
+    png_image about = {
+        .version = PNG_IMAGE_VERSION, .width = 3, .height = 1, .format = PNG_FORMAT_LINEAR_Y};
+    assert_true(
+        png_image_write_to_memory(&about, png, &png_size, 0, (uint16_t[]){0, 1000, 4100}, 0, NULL));
+    assert_levels(deep, strlen(deep), 4100, "\0\x40\xff");
+    assert_levels(tiff, sizeof tiff, 4100, "\0\x40\xff");
+    assert_levels(png, png_size, 4100, "\0\x40\xff");
+    assert_levels(ranged, strlen(ranged), -1, "\0\x32\xcd");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_part_of_a_jpeg_equals_that_part_of_the_whole),
@@ -210,6 +244,7 @@ int main(void) {
         cmocka_unit_test(any_part_with_the_best_kernels_equals_the_portable_whole),
         cmocka_unit_test(resizing_averages_under_a_triangle),
         cmocka_unit_test(a_file_takes_the_channels_and_type_of_the_training_data),
+        cmocka_unit_test(sixteen_bits_take_a_white_level_and_tell_their_peak),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
