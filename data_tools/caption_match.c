@@ -107,6 +107,22 @@ static bool check_all_found(const ls_caption_split *split, const ls_tree *tree, 
     return ls_corpus_blame(image->file, caption->line, error);
 }
 
+/* Whole sentences would become the words of the vocabulary. */
+static bool check_spaced(const ls_caption_split *split, ls_error *error) {
+    int unspaced = 0;
+    for (int i = 0; i < split->samples.count; i++) {
+        const ls_corpus_image *image = &split->corpus->images[split->images[i]];
+        const ls_corpus_caption *caption = &split->corpus->captions[image->first];
+        unspaced += !split->vocabulary->rules.segmented && ls_words_run_together(caption->text);
+        if (unspaced > split->samples.count / 2) {
+            ls_refuse(error, "most captions have no spaces between their words; add them with a "
+                             "segmenter, or give --segmented if each caption is one word");
+            return ls_corpus_blame(image->file, caption->line, error);
+        }
+    }
+    return true;
+}
+
 static int compare_samples(const void *left, const void *right) {
     const ls_member *a = left;
     const ls_member *b = right;
@@ -145,7 +161,8 @@ bool ls_caption_split_match(ls_caption_split *split, const ls_tree *tree, const 
     if (ok && !split->samples.count)
         return ls_refuse(error, "%s: it has no captions for %s", split->corpus->file,
                          ls_portion_names[split->portion]);
-    return ok && check_all_found(split, tree, error) && number_samples(split, error);
+    return ok && check_all_found(split, tree, error) && number_samples(split, error) &&
+           check_spaced(split, error);
 }
 
 void ls_caption_split_clear(ls_caption_split *split) {

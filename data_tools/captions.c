@@ -3,6 +3,7 @@
 #include "caption_source.h"
 #include "commands.h"
 #include "convert.h"
+#include "splits.h"
 
 #include "lockstep/file.h"
 #include "lockstep/log.h"
@@ -100,6 +101,33 @@ static bool choose_vocabulary(caption_job *job, ls_error *error) {
     return ok;
 }
 
+static bool is_replaced(const caption_job *job, const char *manifest) {
+    const char *file = ls_path_base(manifest);
+    for (ls_portion portion = 0; portion < LS_PORTIONS; portion++) {
+        size_t length = strlen(split_name(job, portion));
+        if (job->wanted[portion] && strncmp(file, split_name(job, portion), length) == 0 &&
+            strcmp(file + length, ".json") == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool check_apart(const caption_job *job, ls_error *error) {
+    ls_names manifests = {0};
+    bool ok = ls_splits_in(job->conversion.target.directory, &manifests, error);
+    for (ls_portion portion = 0; portion < LS_PORTIONS; portion++) {
+        const ls_caption_split *split = &job->splits[portion];
+        for (ls_portion later = portion + 1; ok && later < LS_PORTIONS; later++)
+            ok = ls_caption_splits_apart(split, &job->splits[later], error);
+        for (int i = 0; ok && job->wanted[portion] && i < manifests.count; i++)
+            ok = is_replaced(job, manifests.items[i]) ||
+                 ls_caption_split_apart_from(split, manifests.items[i], job->conversion.storage,
+                                             error);
+    }
+    ls_names_clear(&manifests);
+    return ok;
+}
+
 /* Every split is matched before any is written, so that a fault in the last shows at once. */
 static bool prepare(caption_job *job, int layouts, ls_error *error) {
     ls_tree tree = {0};
@@ -125,7 +153,7 @@ static bool prepare(caption_job *job, int layouts, ls_error *error) {
     }
     ls_finder_destroy(finder);
     ls_tree_clear(&tree);
-    return ok;
+    return ok && check_apart(job, error);
 }
 
 static bool convert(const ls_arguments *arguments, ls_dist *dist, int layouts, bool features,

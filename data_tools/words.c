@@ -8,6 +8,7 @@
 #include <utf8proc.h>
 
 enum { SOFT_HYPHEN = 0xad, NON_JOINER = 0x200c, JOINER = 0x200d, CURLY_APOSTROPHE = 0x2019 };
+enum { POSTAL_MARK = 0x3012, GETA_MARK = 0x3013 }; /* pictographs among the CJK punctuation */
 
 static bool is_kept(uint32_t code, ls_word_rules rules) {
     return rules.letters && rules.letters[code];
@@ -19,7 +20,7 @@ static bool is_letter(uint32_t code, ls_word_rules rules) {
         return true;
     utf8proc_category_t kind = utf8proc_category((utf8proc_int32_t)code);
     bool mark = (kind >= UTF8PROC_CATEGORY_PC && kind <= UTF8PROC_CATEGORY_SK) ||
-                kind == UTF8PROC_CATEGORY_CF;
+                kind == UTF8PROC_CATEGORY_CF || code == POSTAL_MARK || code == GETA_MARK;
     return !ls_is_blank(code) && (rules.segmented || !mark);
 }
 

@@ -3,6 +3,8 @@
 import csv
 import io
 import json
+import random
+import unicodedata
 
 import h5py
 import pytest
@@ -59,6 +61,11 @@ EDITIONS = {
     "tokens": TOKENS,
     "tokens from Windows": ("\ufeff" + TOKENS).replace("\n", "\r\n"),
     "tokens in UTF-16": TOKENS.encode("utf-16"),
+    "tokens in UTF-32": ("\ufeff" + TOKENS).encode("utf-32-be"),
+    "tokens from an old Mac": TOKENS.replace("\n", "\r"),
+    "two files joined": "\ufeffimage;caption\n".join(
+        ["", *(f"{name};{text};;\n" for name, _, text in ROWS)]
+    ),
     "tokens with spaces": "".join(f"{name}#zhc#{i} {text}\n" for name, i, text in ROWS),
     "csv": table(["image", "caption"], [(name, text) for name, _, text in ROWS]),
     "csv without quoting": "".join(f"{name},{text}\n" for name, _, text in ROWS),
@@ -70,6 +77,7 @@ EDITIONS = {
     "pipes": PIPES,
     "pipes with one missing": PIPES.replace("a.jpg| 1|", "a.jpg| 1  "),
     "coco": coco(),
+    "coco in UTF-16": coco(ensure_ascii=False).encode("utf-16"),
     "coco, indented": coco(indent=1, sort_keys=True, ensure_ascii=False),
 }
 
@@ -109,6 +117,9 @@ SENTENCES = {
     "ÉTÉ à Москва": "été à москва",
     "一只 狗 在\u3000草地 上 奔跑 。": "一只 狗 在 草地 上 奔跑",
     "कुत्ता दौड़ता है।": "कुत्ता दौड़ता है",
+    "Շուն վազում է։ ȺȺ": "շուն վազում է ⱥⱥ",  # noqa: RUF001
+    "ジョン・スミス። 5€ 🐕": "ジョン スミス 5 🐕",
+    "Foot\u00adball می\u200cدود۔": "football می\u200cدود",  # noqa: RUF001
 }
 
 
@@ -119,6 +130,40 @@ def test_text_is_made_into_words(tmp_path):
     convert(tmp_path, text, "--segmented")
     expected = [sentence.split() for sentence in SENTENCES] + [["<unk>", "Of", "<unk>"]]
     assert words(tmp_path / "out/train") == expected
+
+
+def test_words_are_the_same_in_every_normal_form(tmp_path):
+    rng = random.Random(0)
+    letters = "aÉñÅßǅệ한글がパЙёΆ -,。"
+    texts = ["x " + "".join(rng.choices(letters, k=12)) for _ in range(100)]
+    found = []
+    for form in ("NFC", "NFD"):
+        convert(tmp_path, coco([("a.jpg", 0, unicodedata.normalize(form, t)) for t in texts]))
+        found.append(words(tmp_path / "out/train"))
+    assert found[0] == found[1]
+    assert all(unicodedata.is_normalized("NFC", word) for row in found[1] for word in row)
+
+
+# What version 0.1 made of each: it knew fewer capitals and marks, and did not normalise.
+EARLIER = {
+    "Շուն շուն է։": "Շուն շուն է։",  # noqa: RUF001
+    "Cafe\u0301 col·legi, 5€": "cafe\u0301 col·legi 5€",
+    "ジョン・スミス 〒1 ÉTÉ": "ジョン・スミス 1 été",
+    "E\u0301te\u0301": "e\u0301te\u0301",
+}
+
+
+def test_a_vocabulary_keeps_the_rules_that_made_it(tmp_path):
+    convert(tmp_path, TOKENS)
+    manifest = json.loads((tmp_path / "out/train.json").read_text())
+    manifest["vocabulary"] = SPECIAL + " ".join(EARLIER.values()).split()
+    (tmp_path / "earlier.json").write_text(json.dumps(manifest))
+    text = coco([("a.jpg", 0, sentence) for sentence in [*EARLIER, "CAFÉ"]])
+    convert(tmp_path, text, "--vocabulary", tmp_path / "earlier")
+    expected = [wanted.split() for wanted in EARLIER.values()]
+    assert words(tmp_path / "out/train") == [*expected, ["cafe\u0301"]]
+    options = ("--vocabulary", tmp_path / "earlier", "--segmented")
+    assert "leave --segmented out" in convert(tmp_path, text, *options, status=2)
 
 
 def test_the_vocabulary_comes_from_the_training_split(tmp_path):
@@ -179,11 +224,107 @@ def test_a_download_converts_as_it_is(tmp_path, command):
 
 
 def test_a_list_or_a_name_picks_one_split(tmp_path):
-    (tmp_path / "list").write_text("b.jpg\n")
+    (tmp_path / "list").write_text("Chosen by hand\nphotos\\a.png\n")
+    assert "needs --split" in convert(tmp_path, TOKENS, "--list", tmp_path / "list", status=2)
     convert(tmp_path, TOKENS, "--list", tmp_path / "list", "--split", "train")
     convert(tmp_path, karpathy(["train", "test", "test"]), "--split", "test")
-    assert list(texts(tmp_path / "out/train")) == ["b.jpg"]
+    assert list(texts(tmp_path / "out/train")) == ["a.jpg"]
     assert list(texts(tmp_path / "out/test")) == ["b.jpg", "c.jpg"]
+
+
+def test_a_listed_image_needs_captions(tmp_path):
+    (tmp_path / "list").write_text("a.jpg\nd.jpg\n")
+    options = ("--list", tmp_path / "list", "--split", "train")
+    assert "d.jpg has no captions" in convert(tmp_path, TOKENS, *options, status=2)
+    convert(tmp_path, TOKENS, *options, "--skip-bad")
+    assert list(texts(tmp_path / "out/train")) == ["a.jpg"]
+
+
+SPLITS = {"a.jpg": "train", "b.jpg": "train", "c.jpg": "val"}
+
+
+def rows(pattern):
+    return "".join(
+        pattern.format(name=name, split=split, valid=split == "val", stem=name[0]) + "\n"
+        for name, split in SPLITS.items()
+    )
+
+
+def assert_divided(out):
+    assert [name[-5:] for name in texts(out / "train")] == ["a.jpg", "b.jpg"]
+    assert [name[-5:] for name in texts(out / "val")] == ["c.jpg"]
+
+
+SEVERAL_SPLITS = {
+    "split": ("image,caption,split\n" + rows("{name},x,{split}"), None),
+    "set": ("Set;File;Text\n" + rows("{split};{name};x").replace("train", "Training"), None),
+    "is_valid": ("is_valid,image,caption\n" + rows("{valid},{name},x"), None),
+    "paths": (rows("set/{split}/{name},x"), None),
+    "list with a heading": (TOKENS, "n,path,is_valid\n" + rows("7,{name},{valid}")),
+    "list without": (TOKENS, rows("{split}\t{stem}")),
+    "list with spaces": (TOKENS, rows("{name}   {split}")),
+    "list of paths": (TOKENS, rows("{split}/train/{name}")),
+}
+
+
+@pytest.mark.parametrize("form", SEVERAL_SPLITS)
+def test_one_file_covers_several_splits(tmp_path, form):
+    text, listed = SEVERAL_SPLITS[form]
+    options = ("--list", write_files(tmp_path, {"l": listed.encode()}) / "l") if listed else ()
+    convert(tmp_path, text, *options)
+    assert_divided(tmp_path / "out")
+    for split in ("train", "val"):
+        convert(tmp_path / "apart", text, *options, "--split", split)
+    assert_divided(tmp_path / "apart/out")
+
+
+@pytest.mark.parametrize("stored", [(), ("--short-side", 4), ("--size", 6)], ids=str)
+def test_a_split_shares_no_image_with_an_earlier_one(tmp_path, stored):
+    convert(tmp_path, "a.jpg,x\nb.jpg,x\n", *stored)
+    before = contents(tmp_path / "out")
+    val = "images/b.jpg,another caption\nc.jpg,x\n"
+    said = convert(tmp_path, val, "--split", "val", status=2)
+    assert "images/b.jpg is in the split" in said
+    assert contents(tmp_path / "out") == before
+    convert(tmp_path, val, "--split", "val", images={"b.jpg": picture(9, kind="JPEG")})
+
+
+def test_the_splits_of_a_download_share_no_image(tmp_path):
+    files = {"captions_train.json": coco(ROWS[:3]), "captions_val.json": coco(ROWS[3:])}
+    source = write_files(tmp_path / "source", IMAGES | {n: t.encode() for n, t in files.items()})
+    said = lockstep_data("coco", source, "--out", tmp_path / "out", status=2).stderr
+    assert "b.jpg is in both train and val" in said
+    assert not (tmp_path / "out").exists()
+
+
+MARKED = [
+    ("a.jpg", "a cup", False, False),
+    ("a.jpg", "spam", True, False),
+    ("b.jpg", "too dark", False, True),
+    ("c.jpg", "", True, True),
+]
+MARKS = ["is_rejected", "is_precanned"]
+NOTES = [dict(zip(["name", "caption", *MARKS], row, strict=True)) for row in MARKED]
+REJECTING = {
+    "coco": json.loads(coco())
+    | {"annotations": [note | {"image_id": IDS[note["name"]]} for note in NOTES]},
+    "karpathy": {
+        "images": [
+            {"filename": n["name"], "split": "train", "sentences": [n | {"raw": n["caption"]}]}
+            for n in NOTES
+        ]
+    },
+    "csv": table(["image", "caption", *MARKS], MARKED),
+}
+
+
+@pytest.mark.parametrize("form", REJECTING)
+def test_rejected_captions_are_left_out(tmp_path, form):
+    text = REJECTING[form]
+    said = convert(tmp_path, text if isinstance(text, str) else json.dumps(text))
+    assert "3 rejected or precanned captions" in said
+    assert texts(tmp_path / "out/train") == {"a.jpg": ["a cup"]}
+    assert read_caption_set(tmp_path / "out/train")[0] == [*SPECIAL, "a", "cup"]
 
 
 @pytest.mark.parametrize(
@@ -202,10 +343,20 @@ def test_a_list_or_a_name_picks_one_split(tmp_path):
         (TOKENS + "a.jpg#2\t.\n", "text:7: a caption of a.jpg has no words"),
         ("a.jpg\tworker\tA dog\n", "text:1: which column is the caption?"),
         ("a.jpg,x\nb.jpg,一只 狗\n".encode("gbk"), "text:2: this is not UTF-8"),
+        (TOKENS.encode("utf-16-le"), "text:1: this is not UTF-8 text; save the file as UTF-8"),
+        (coco(indent=1, ensure_ascii=False).encode("cp1252"), "text:30: this is not UTF-8"),
+        (b"a.jpg,x\rb.jpg,\xf4\x90\x80\x80", "text:2: this is not UTF-8"),
+        (TOKENS.encode("utf-16")[:-1], "text:6: this is not UTF-16LE"),
+        ("a.jpg,train,A dog\n", "text:1: which column is the caption?"),
+        ("Bild,Satz 1,Satz 2\na.jpg,x,y\n", "text:2: which column is the caption?"),
+        (TOKENS + "6 captions in all\n", "text:7: this line at the end names no image"),
+        ('image,caption\na.jpg,"x\n\ny"\n,z\n', "text:5: this row lacks its 'image'"),
+        ("image,caption,is_rejected\na.jpg,x,WAHR\n", "text:2: 'WAHR' is neither true nor false"),
+        ("a.jpg,一只狗在草地上、奔跑。\n", "text:1: most captions have no spaces"),
         ("a.jpg," + "x " * 40000, "longer than the limit"),
         ("", "no captions"),
     ],
-    ids=range(15),
+    ids=range(25),
 )
 def test_bad_captions_are_named(tmp_path, text, message):
     assert message in convert(tmp_path, text, status=2)

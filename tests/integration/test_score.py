@@ -1,12 +1,13 @@
 """`lockstep score` against pycocoevalcap.
 
 The expected figures are pycocoevalcap 1.2's, with its own tokenizer. Where that package and Java
-are installed, the last test derives them again.
+are installed, the last tests derive them again.
 """
 
 import json
 import re
 import shutil
+import unicodedata
 
 import pytest
 
@@ -29,14 +30,22 @@ CAPTIONS = {
     4: ("CAFÉ and/or A&W at one o'clock", ["A café at one o'clock.", "a & w and / or a cafe"]),
     5: ("...", ["an empty street"]),
 }
+# ruff: noqa: RUF001
+ABROAD = {
+    1: ("一只 狗，在 草地 上 跑。", ["一只 狗 在 草地 上，跑、跳！", "「小 狗」（棕色）在 跑。"]),
+    2: ("كلب، يركض؟ कुत्ता दौड़ता है।", ["كلب يركض، سريعا؛", "कुत्ता है। दौड़ता"]),
+    3: ("¿Un «perro»—ΟΔΟΣ… 30° x²?", ["un\u202fperro\u2003οδος 30 °", "¡Un per\u00adro! x ²"]),
+    4: ("ՇՈՒՆ ジョン・スミス🐕run", ["շուն ジョン\u3000スミス\u200brun"]),
+}
+ABROAD_SCORES = [0.89655172, 0.65600673, 0.43439594, 0.31337157, 0.72381074, 2.93074942]
 SMALL = [0.66666667, 0.49236596, 0.3792447, 0.29502344, 0.48377505, 1.3239087]
 COCO = [0.66957886, 0.49300286, 0.35703904, 0.26074767, 0.48780804, 0.79971374]
 
 
-def write_files(folder, captions=CAPTIONS, encoding="utf-8"):
-    results = [{"image_id": image, "caption": pair[0]} for image, pair in captions.items()]
+def write_files(folder, captions=CAPTIONS, encoding="utf-8", only=None):
+    results = [{"image_id": image, "caption": captions[int(image)][0]} for image in only or captions]
     references = [
-        {"image_id": image, "caption": text} for image, pair in CAPTIONS.items() for text in pair[1]
+        {"image_id": image, "caption": text} for image, pair in captions.items() for text in pair[1]
     ]
     paths = folder / "results.json", folder / "references.json"
     for path, content in zip(paths, [results, {"annotations": references}], strict=True):
@@ -54,9 +63,35 @@ def coco_files(real_data):
     return folder / "results.json", folder / "references.json"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_punctuation_clitics_and_case(tmp_path, encoding):
     assert score(*write_files(tmp_path, encoding=encoding)) == pytest.approx(SMALL, abs=1e-6)
+
+
+def test_the_punctuation_and_spaces_of_other_scripts(tmp_path):
+    assert score(*write_files(tmp_path, ABROAD)) == pytest.approx(ABROAD_SCORES, abs=1e-6)
+
+
+def test_accents_may_be_stored_apart(tmp_path):
+    results, references = write_files(tmp_path)
+    references.write_text(unicodedata.normalize("NFD", references.read_text()))
+    assert score(results, references) == pytest.approx(SMALL, abs=1e-6)
+
+
+def test_rejected_references_do_not_count(tmp_path):
+    results, references = write_files(tmp_path, CAPTIONS | {6: ("too dark", [])})
+    content = json.loads(references.read_text())
+    content["annotations"] += [
+        {"image_id": 1, "caption": CAPTIONS[1][0], "is_rejected": True},
+        {"image_id": 6, "caption": "too dark", "is_rejected": False, "is_precanned": True},
+    ]
+    references.write_text(json.dumps(content))
+    assert score(results, references) == pytest.approx(SMALL, abs=1e-6)
+
+
+def test_another_encoding_is_refused(tmp_path):
+    error = lockstep("score", *write_files(tmp_path, encoding="cp1252"), status=2).stderr
+    assert "results.json:16: this is not UTF-8 text; save the file as UTF-8" in error
 
 
 def test_real_captions(real_data):
@@ -64,7 +99,7 @@ def test_real_captions(real_data):
 
 
 def test_a_single_image_is_scored_with_a_warning(tmp_path):
-    result = lockstep("score", *write_files(tmp_path, {"2": CAPTIONS[2]}))
+    result = lockstep("score", *write_files(tmp_path, only=["2"]))
     scores = json.loads(result.stdout)
     assert (scores["images"], scores["cider"]) == (1, 0)
     assert scores["bleu1"] > 0.4
@@ -113,9 +148,21 @@ def official_scores(results, references):
     return [*bleu, rouge, cider]
 
 
-def test_the_expected_figures_are_pycocoevalcaps(tmp_path, real_data):
+@pytest.fixture
+def pycocoevalcap():
     pytest.importorskip("pycocoevalcap")
     if not shutil.which("java"):
         pytest.skip("pycocoevalcap's tokenizer needs Java")
-    assert official_scores(*write_files(tmp_path)) == pytest.approx(SMALL, abs=1e-7)
+
+
+@pytest.mark.usefixtures("pycocoevalcap")
+@pytest.mark.parametrize(
+    ("captions", "scores"), [(CAPTIONS, SMALL), (ABROAD, ABROAD_SCORES)], ids=["English", "abroad"]
+)
+def test_the_expected_figures_are_pycocoevalcaps(tmp_path, captions, scores):
+    assert official_scores(*write_files(tmp_path, captions)) == pytest.approx(scores, abs=1e-7)
+
+
+@pytest.mark.usefixtures("pycocoevalcap")
+def test_the_real_figures_are_pycocoevalcaps(real_data):
     assert official_scores(*coco_files(real_data)) == pytest.approx(COCO, abs=1e-7)
