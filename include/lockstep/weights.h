@@ -4,6 +4,10 @@
 
 #include "lockstep/model.h"
 
+/* Takes out of the names what DDP, torch.compile and Lightning put in: `module.`, `_orig_mod.` and
+ * `model.`. ls_weights_match does so too. */
+void ls_weights_unwrap(ls_tensors *tensors);
+
 /* Makes `tensors` ready for ls_engine_set_weights, or refuses with the names that are missing,
  * extra or of another shape. Counts of batches, which older files lack, start at 0. An encoder's
  * file is a classifier's: its names gain the encoder's, and its head is let be.

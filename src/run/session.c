@@ -8,6 +8,7 @@
 #include "lockstep/safetensors.h"
 #include "lockstep/transform.h"
 #include "lockstep/watchdog.h"
+#include "lockstep/weights.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -206,6 +207,7 @@ static bool make_trained_model(ls_session *session, ls_model_options options, ls
                          session->name);
     if (!session->weights.count && !ls_safetensors_read(path, &session->weights, error))
         return false;
+    ls_weights_unwrap(&session->weights);
     warn_of_missing_transform(session, options.eval_input);
     options.input = options.eval_input;
     options.data_classes = 1;

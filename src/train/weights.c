@@ -105,10 +105,35 @@ static bool report(const matcher *m, const char *network, ls_error *error) {
         if (lists[i]->count > SHOWN)
             ls_refuse(error, "%s and %d more", error->message, lists[i]->count - SHOWN);
     }
-    if (strstr(m->extra.text, "module.") || strstr(m->extra.text, "_orig_mod."))
-        ls_refuse(error, "%s\n  save the model itself, not its DDP or torch.compile wrapper",
-                  error->message);
     return false;
+}
+
+/* A wrapper may be around any part of a model, and no layer has such a name. */
+static bool is_wrapper(const char *part) {
+    static const char *const wrappers[] = {"module.", "_orig_mod.", "model."};
+    for (size_t i = 0; i < LS_COUNT(wrappers); i++)
+        if (strncmp(part, wrappers[i], strlen(wrappers[i])) == 0)
+            return true;
+    return false;
+}
+
+void ls_weights_unwrap(ls_tensors *tensors) {
+    for (int i = 0; i < tensors->count; i++) {
+        char *to = tensors->items[i].name;
+        for (const char *from = to; *from;) {
+            size_t length = strcspn(from, ".");
+            length += from[length] == '.';
+            if (!is_wrapper(from))
+                to = (char *)memmove(to, from, length) + length;
+            from += length;
+        }
+        *to = '\0';
+    }
+}
+
+static void note_extra(matcher *m, const ls_tensor *tensor) {
+    bool twice = m->extra.count < SHOWN && ls_tensors_find(m->tensors, tensor->name) != tensor;
+    note(&m->extra, tensor->name, twice ? " a second time, in another wrapper" : "");
 }
 
 static bool move_under_encoder(matcher *m, ls_error *error) {
@@ -127,6 +152,7 @@ static bool move_under_encoder(matcher *m, ls_error *error) {
 bool ls_weights_match(const ls_model *model, ls_part part, ls_tensors *tensors,
                       int64_t *old_classes, ls_error *error) {
     const ls_parameters *parameters = &model->parameters;
+    ls_weights_unwrap(tensors);
     matcher m = {.tensors = tensors,
                  .expected = ls_alloc((size_t)tensors->count, sizeof(bool), error),
                  .given = tensors->count,
@@ -147,7 +173,7 @@ bool ls_weights_match(const ls_model *model, ls_part part, ls_tensors *tensors,
             ok = expect_norm(&m, &parameters->norms[i], error);
     for (int i = 0; ok && i < m.given; i++)
         if (!m.expected[i])
-            note(&m.extra, tensors->items[i].name, "");
+            note_extra(&m, &tensors->items[i]);
     free(m.expected);
     const ls_settings *settings = model->settings;
     const char *const names[] = {[LS_PART_MODEL] = settings->model.network.name,

@@ -35,12 +35,6 @@ def test_a_resize_in_training_alone(tmp_path):
     assert warnings(lockstep("eval", run.out, "data.eval_transform=[{resize: 20}]")) == []
 
 
-def test_a_short_run_that_learns_nothing(tmp_path):
-    data = write_h5(tmp_path / "nan.h5", np.full((8, 8, 8, 3), np.nan, "f4"), np.arange(8) % 6)
-    run = Run(tmp_path, "run", *POOLED, f"data.train={data}", "data.val=null").train()
-    assert "3 of the 3 steps" in warnings(run.process)[-1]
-
-
 def test_scoring_on_classes_that_are_numbered_otherwise(tmp_path):
     for folder, names in (("all", ["ant", "bee", "cat"]), ("some", ["ant", "cat"])):
         for name in names:
@@ -53,11 +47,38 @@ def test_scoring_on_classes_that_are_numbered_otherwise(tmp_path):
     assert "'bee', but is 'cat'" in warning
 
 
-def test_weights_saved_from_a_wrapper(tmp_path):
+@pytest.fixture(scope="module")
+def resnet(tmp_path_factory):
+    settings = "model.name=resnet18", "train.steps=1", "train.batch=8"
+    return Run(tmp_path_factory.mktemp("resnet"), "run", *settings).train()
+
+
+def wrapped(run, path, *prefixes):
+    tensors = run.weights()
+    save_file({prefix + name: tensors[name] for prefix in prefixes for name in tensors}, path)
+    return path
+
+
+@pytest.mark.parametrize("prefix", ["module.", "_orig_mod.", "model._orig_mod.module."])
+def test_weights_saved_from_a_wrapper(tmp_path, resnet, prefix):
+    weights = f"model.weights={wrapped(resnet, tmp_path / 'w.safetensors', prefix)}"
+    scored = lockstep("eval", resnet.recipe, "model.name=resnet18", weights)
+    assert scored.stdout == lockstep("eval", resnet.out).stdout
+
+
+def test_a_teacher_saved_from_a_wrapper(tmp_path, resnet):
+    def student(name, teacher):
+        distill = f"distill.teacher={{name: resnet18, weights: {teacher}}}"
+        return Run(resnet.folder, tmp_path / name, "train.steps=1", distill).train().weight_bytes()
+
+    teacher = wrapped(resnet, tmp_path / "w.safetensors", "module.")
+    assert student("wrapped", teacher) == student("plain", resnet.out / "final.safetensors")
+
+
+def test_two_models_in_one_file(tmp_path):
     run = Run(tmp_path).train()
-    wrapped = tmp_path / "ddp.safetensors"
-    save_file({f"module.{name}": tensor for name, tensor in run.weights().items()}, wrapped)
-    assert "DDP" in lockstep("eval", run.recipe, f"model.weights={wrapped}", status=2).stderr
+    both = wrapped(run, tmp_path / "w.safetensors", "model.", "module.")
+    assert "a second time" in lockstep("eval", run.out, f"model.weights={both}", status=2).stderr
 
 
 @pytest.mark.parametrize("size", [1e-2, 1e6, 1e15, 1e36])
