@@ -1,6 +1,7 @@
 #include "commands.h"
 
 #include "lockstep/file.h"
+#include "lockstep/log.h"
 #include "lockstep/memory.h"
 #include "lockstep/run.h"
 #include "lockstep/transform.h"
@@ -15,6 +16,9 @@ typedef struct predictor {
     char *pixels;
     float *logits;
     ls_caption *captions;
+    char **paths; /* of the images in `pixels` */
+    int bad;
+    ls_error first_bad;
 } predictor;
 
 /* Moves the overrides ahead of the images. A file may have a name like one. */
@@ -31,25 +35,32 @@ static ls_names gather_overrides(ls_names words) {
     return (ls_names){words.items, count};
 }
 
-/* With no run to say what the data was like, the first image does. */
-static bool describe_by_image(predictor *p, const char *path, ls_error *error) {
+/* With no run to say what the data was like, the first image that can be read does. */
+static bool probe(predictor *p, const char *path, ls_error *error) {
     size_t size;
     char *bytes = ls_file_read(path, LS_IMAGE_MAX_BYTES, &size, error);
     bool ok = bytes && (ls_image_probe(bytes, size, &p->data.stored, error) ||
                         ls_context(error, "%s", path));
     free(bytes);
+    return ok;
+}
+
+static bool describe_by_image(predictor *p, ls_names images, ls_error *error) {
+    bool ok = false;
+    for (int i = 0; !ok && i < images.count; i++)
+        ok = probe(p, images.items[i], i ? &(ls_error){0} : error);
     if (p->session.settings->model.network.in_channels == 1)
         p->data.stored.channels = 1;
     return ok;
 }
 
-static bool describe(predictor *p, const char *path, const char *image, ls_error *error) {
+static bool describe(predictor *p, const char *path, ls_names images, ls_error *error) {
     if (!ls_run_is_directory(path))
         return ls_model_is_captioner(p->session.settings)
                    ? ls_refuse(error,
                                "%s: a captioner needs its vocabulary, so name its run directory",
                                path)
-                   : describe_by_image(p, image, error);
+                   : describe_by_image(p, images, error);
     const char *weights = p->session.settings->model.network.weights;
     return ls_description_read(&p->data, path, error) &&
            (!weights || ls_description_check_weights(&p->data, weights, error)) &&
@@ -67,7 +78,8 @@ static bool make_buffers(predictor *p, ls_error *error) {
     p->pixels = ls_alloc(samples, ls_sample_size(p->session.model->eval_input), error);
     p->logits = ls_alloc(samples, (size_t)p->session.model->classes * sizeof(float), error);
     p->captions = ls_alloc(samples, sizeof *p->captions, error);
-    return p->pipeline && p->pixels && p->logits && p->captions;
+    p->paths = ls_alloc(samples, sizeof(char *), error);
+    return p->pipeline && p->pixels && p->logits && p->captions && p->paths;
 }
 
 static bool load_image(predictor *p, const char *path, int slot, ls_error *error) {
@@ -134,42 +146,59 @@ static bool print_captions(const predictor *p, const ls_batch *batch, char **pat
     return ok;
 }
 
-static bool predict(predictor *p, char **paths, int count, ls_error *error) {
-    for (int done = 0; done < count;) {
-        ls_batch batch = {.samples = (int32_t)ls_min(p->session.workload.micro_batch, count - done),
-                          .images = p->pixels};
-        for (int i = 0; i < batch.samples; i++)
-            if (!load_image(p, paths[done + i], i, error))
-                return false;
-        if (!(p->session.model->captions.vocabulary ? print_captions : print_classes)(
-                p, &batch, paths + done, error))
-            return false;
-        done += batch.samples;
+/* Fills a batch from the images at `*next` and after. A bad one costs only its own line. */
+static int32_t load_batch(predictor *p, ls_names images, int *next) {
+    int32_t samples = 0;
+    for (; samples < p->session.workload.micro_batch && *next < images.count; ++*next) {
+        ls_error cause;
+        if (load_image(p, images.items[*next], samples, &cause)) {
+            p->paths[samples++] = images.items[*next];
+            continue;
+        }
+        if (!p->bad++)
+            p->first_bad = cause;
+        if (images.count > 1)
+            ls_log("skipped %s", cause.message);
     }
-    return true;
+    return samples;
+}
+
+static bool predict(predictor *p, ls_names images, ls_error *error) {
+    for (int next = 0; next < images.count;) {
+        ls_batch batch = {.samples = load_batch(p, images, &next), .images = p->pixels};
+        if (batch.samples &&
+            !(p->session.model->captions.vocabulary ? print_captions
+                                                    : print_classes)(p, &batch, p->paths, error))
+            return false;
+    }
+    if (!p->bad)
+        return true;
+    *error = p->first_bad;
+    return images.count > 1 &&
+           ls_context(error, "%d of the %d files got no line; the first", p->bad, images.count);
 }
 
 static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
     predictor p = {.top = 5};
     const char *path = arguments->operands[0];
     ls_names overrides = gather_overrides(ls_overrides(arguments));
-    char **paths = overrides.items + overrides.count;
-    int images = arguments->count - 1 - overrides.count;
-    if (!images)
+    ls_names images = {overrides.items + overrides.count, arguments->count - 1 - overrides.count};
+    if (!images.count)
         return ls_refuse(error, "predict needs an image, besides overrides");
-    bool ok =
-        ls_arguments_integer(arguments, "top", 1, INT32_MAX, &p.top, error) &&
-        ls_run_read(&p.session, dist, path, ls_arguments_get(arguments, "weights"), overrides,
-                    error) &&
-        describe(&p, path, paths[0], error) &&
-        ls_session_for_predicting(
-            &p.session, p.data.stored,
-            ls_model_is_captioner(p.session.settings) ? p.data.names.count : 0, images, error) &&
-        ls_session_start(&p.session, false, error) && make_buffers(&p, error) &&
-        predict(&p, paths, images, error);
+    bool ok = ls_arguments_integer(arguments, "top", 1, INT32_MAX, &p.top, error) &&
+              ls_run_read(&p.session, dist, path, ls_arguments_get(arguments, "weights"), overrides,
+                          error) &&
+              describe(&p, path, images, error) &&
+              ls_session_for_predicting(
+                  &p.session, p.data.stored,
+                  ls_model_is_captioner(p.session.settings) ? p.data.names.count : 0, images.count,
+                  error) &&
+              ls_session_start(&p.session, false, error) && make_buffers(&p, error) &&
+              predict(&p, images, error);
     ls_session_close(&p.session);
     ls_pipeline_destroy(p.pipeline);
     ls_description_clear(&p.data);
+    free(p.paths);
     free(p.captions);
     free(p.pixels);
     free(p.logits);
@@ -181,7 +210,8 @@ const ls_command ls_command_predict = {
     .operands = "RUN_DIR IMAGE... [key.path=value ...]",
     .summary = "Classify or caption JPEG and PNG files, and print one line of JSON for each.",
     .details = "Images go through data.eval_transform. A recipe with model.weights may stand in "
-               "for RUN_DIR;\nimages are then RGB, unless model.in_channels is 1.",
+               "for RUN_DIR;\nimages are then RGB, unless model.in_channels is 1.\n"
+               "A file that cannot be read is named and gets no line, and the status is then 2.",
     .least = 2,
     .most = -1,
     .options = {{"weights", "best|final|STEP", "which of the run's (default: best, or else final)"},

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
-from tiny import CLASSES, Run, samples
+from tiny import CLASSES, Run, samples, the_error
 
 from support import lockstep, write_h5
 
@@ -88,6 +88,35 @@ def test_predict_takes_overrides_and_a_recipe(run, tmp_path):
     assert printed("predict", run.recipe, small, weights) == [expected]
     [cropped] = printed("predict", run.out, "data.eval_transform=[{center_crop: 8}]", large)
     assert cropped["top"] == expected["top"]
+
+
+@pytest.mark.parametrize("source", ["run", "recipe"])
+def test_a_bad_file_costs_predict_only_its_line(run, tmp_path, source):
+    """The first is among them, whose size stands in for the data's with a recipe."""
+    paths = [tmp_path / f"{i}.png" for i in range(11)]
+    for path, image in zip(paths, samples(11)[0], strict=True):
+        Image.fromarray(image).save(path)
+    words = (
+        [run.out] if source == "run" else [run.recipe, f"model.weights={run.out}/best.safetensors"]
+    )
+    whole = printed("predict", *words, *paths)
+    paths[0].unlink()
+    paths[2].write_bytes(paths[2].read_bytes()[:60])
+    for path in paths[4:8]:
+        path.write_text("not a picture")
+    paths[10].unlink()
+    paths[10].mkdir()
+    process = lockstep("predict", *words, *paths, status=2)
+    good = [1, 3, 8, 9]
+    lines = [json.loads(line) for line in process.stdout.splitlines()]
+    assert [(line["image"], line["class"]) for line in lines] == [
+        (whole[i]["image"], whole[i]["class"]) for i in good
+    ]
+    assert [line["probability"] for line in lines] == pytest.approx(
+        [whole[i]["probability"] for i in good], abs=1e-6
+    )
+    assert [i for i, path in enumerate(paths) if str(path) not in process.stderr] == good
+    assert "7 of the 11 files" in the_error(process)
 
 
 def test_plan_describes_the_run_and_writes_nothing(run, tmp_path):
