@@ -16,6 +16,13 @@ bool ls_file_read_at(int descriptor, const char *path, void *data, size_t size, 
 
 bool ls_file_exists(const char *path);
 
+/* Whether nothing would be lost by replacing `path`: there is no such file, it is empty, or it is
+ * one of Lockstep's own, whose first 4 kB match `pattern` as for fnmatch. A NUL reads as a space.
+ */
+bool ls_file_is_own(const char *path, const char *pattern);
+/* Refuses a file that is not. */
+bool ls_file_check_own(const char *path, const char *pattern, ls_error *error);
+
 /* As mkdir -p. */
 bool ls_directory_create(const char *path, ls_error *error);
 
@@ -25,8 +32,8 @@ char *ls_path_absolute(const char *path, ls_error *error);
 /* Flushes `from` to the disk, renames it to `to` and flushes the directory. */
 bool ls_file_publish(const char *from, const char *to, ls_error *error);
 
-/* A file that is written as PATH.tmp and appears at PATH only once it is whole. Write to `stream`
- * without checking each call: commit finds any failure. */
+/* A file that is written as PATH.lockstep.tmp and appears at PATH only once it is whole. Write to
+ * `stream` without checking each call: commit finds any failure. */
 typedef struct ls_atomic_file {
     FILE *stream;
     char *path;

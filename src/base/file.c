@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,8 +71,39 @@ bool ls_file_read_at(int descriptor, const char *path, void *data, size_t size, 
     return true;
 }
 
+static bool refuse_kind(const char *path, ls_error *error) {
+    return ls_refuse(error, "%s: cannot write: it is not an ordinary file", path);
+}
+
 bool ls_file_exists(const char *path) {
     return access(path, F_OK) == 0;
+}
+
+bool ls_file_is_own(const char *path, const char *pattern) {
+    struct stat status;
+    if (lstat(path, &status) != 0)
+        return true;
+    char start[4096] = "";
+    FILE *stream = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "rbe") : NULL;
+    if (!stream)
+        return false;
+    size_t size = fread(start, 1, sizeof start - 1, stream);
+    fclose(stream);
+    for (size_t i = 0; i < size; i++)
+        if (!start[i])
+            start[i] = ' ';
+    return status.st_size == 0 || fnmatch(pattern, start, 0) == 0;
+}
+
+bool ls_file_check_own(const char *path, const char *pattern, ls_error *error) {
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+        return refuse_kind(path, error);
+    return ls_file_is_own(path, pattern) ||
+           ls_refuse(error,
+                     "%s would be replaced, but Lockstep did not write it; move it away, or write "
+                     "elsewhere",
+                     path);
 }
 
 static bool is_directory(const char *path) {
@@ -137,9 +169,9 @@ bool ls_atomic_open(ls_atomic_file *file, const char *path, ls_error *error) {
     *file = (ls_atomic_file){0};
     struct stat status;
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode)) /* renaming would replace it */
-        return ls_refuse(error, "%s: cannot write: it is not an ordinary file", path);
+        return refuse_kind(path, error);
     *file = (ls_atomic_file){.path = ls_format(error, "%s", path),
-                             .temporary = ls_format(error, "%s.tmp", path)};
+                             .temporary = ls_format(error, "%s.lockstep.tmp", path)};
     if (file->path && file->temporary) {
         file->stream = fopen(file->temporary, "wbe");
         if (file->stream)

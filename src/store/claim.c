@@ -1,9 +1,10 @@
 /* The claim is a file, DIRECTORY/.claim, that its holder locks and keeps rewriting. The lock alone
  * would not do: cluster file systems may refuse locks, or honour them only within a node. So a
  * claim is also live if its process is, on this host, or if its text is seen to change, on another.
- */
+ * The holder in turn reads the file before it writes anything, to see that the name is its own. */
 #include "lockstep/claim.h"
 
+#include "lockstep/file.h"
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 #include "lockstep/thread.h"
@@ -13,6 +14,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,15 +34,18 @@ struct ls_claim {
     char *path;
     int descriptor;
     char host[65];
+    char name[TEXT_SIZE - 32]; /* the text before BEATS */
     long long beats;
+    atomic_bool lost;
     pthread_t thread;
     sem_t released;
 };
 
-/* "HOST PID JOB BEATS" */
+/* "HOST PID JOB START BEATS" */
 typedef struct holder {
     char text[TEXT_SIZE];
     char host[65], pid[16], job[65];
+    bool unknown; /* the disk failed, which says nothing of the claim */
 } holder;
 
 const char *ls_job_id(void) {
@@ -52,12 +57,48 @@ const char *ls_job_id(void) {
 static bool read_holder(const char *path, holder *who) {
     *who = (holder){0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    bool ok = read(descriptor, who->text, sizeof who->text - 1) > 0 &&
-              sscanf(who->text, "%64s %15s %64s", who->host, who->pid, who->job) == 3;
-    close(descriptor);
-    return ok;
+    ssize_t size = descriptor < 0 ? -1 : read(descriptor, who->text, sizeof who->text - 1);
+    who->unknown = size < 0 && errno != ENOENT;
+    if (descriptor >= 0)
+        close(descriptor);
+    return sscanf(who->text, "%64s %15s %64s", who->host, who->pid, who->job) == 3;
+}
+
+typedef struct phrase {
+    char text[TEXT_SIZE];
+} phrase;
+
+static phrase describe(const holder *who) {
+    bool job = strcmp(who->job, "-") != 0;
+    phrase said;
+    snprintf(said.text, sizeof said.text, "%s%s%sprocess %s on %s", job ? "job " : "",
+             job ? who->job : "", job ? ", " : "", who->pid, who->host);
+    return said;
+}
+
+bool ls_claim_check(ls_claim *claim, ls_error *error) {
+    if (!claim)
+        return true;
+    holder who;
+    bool named = read_holder(claim->path, &who);
+    bool ours = strncmp(who.text, claim->name, strlen(claim->name)) == 0;
+    if (!ours && !who.unknown)
+        claim->lost = true;
+    if (!claim->lost)
+        return true;
+    if (named && !ours)
+        return ls_fail(error,
+                       "%s: another job (%s) has taken over the directory, so this one ends and "
+                       "writes nothing more there",
+                       claim->path, describe(&who).text);
+    return ls_fail(error,
+                   "%s: this job's claim was taken over or removed, so it ends and writes nothing "
+                   "more there; unless another job has the run, the same command continues it",
+                   claim->path);
+}
+
+bool ls_claim_is_lost(const ls_claim *claim) {
+    return claim && claim->lost;
 }
 
 static bool keeps_beating(const char *path, const holder *who) {
@@ -86,9 +127,7 @@ static bool is_live(const ls_claim *claim, const holder *who, bool have_lock) {
 
 static bool beat(ls_claim *claim) {
     char text[TEXT_SIZE];
-    const char *job = ls_job_id();
-    int length = snprintf(text, sizeof text, "%s %ld %.64s %020lld\n", claim->host, (long)getpid(),
-                          job && *job ? job : "-", claim->beats++);
+    int length = snprintf(text, sizeof text, "%s%020lld\n", claim->name, claim->beats++);
     return pwrite(claim->descriptor, text, (size_t)length, 0) == length &&
            (fdatasync(claim->descriptor) == 0 || errno == EINVAL);
 }
@@ -99,7 +138,7 @@ static void *keep_beating(void *argument) {
         struct timespec until;
         clock_gettime(CLOCK_REALTIME, &until);
         until.tv_sec += BEAT_SECONDS;
-        if (sem_timedwait(&claim->released, &until) == 0)
+        if (sem_timedwait(&claim->released, &until) == 0 || !ls_claim_check(claim, &(ls_error){0}))
             return NULL;
         beat(claim);
     }
@@ -122,7 +161,15 @@ static int open_and_lock(ls_claim *claim) {
 }
 
 static bool take(ls_claim *claim, const char *directory, ls_error *error) {
+    const char *job = ls_job_id();
     gethostname(claim->host, sizeof claim->host - 1);
+    /* Containers may have the same host name and process id. */
+    snprintf(claim->name, sizeof claim->name, "%s %ld %.64s %.9f ", claim->host, (long)getpid(),
+             job && *job ? job : "-", ls_now());
+    /* A crash may have left zeros. */
+    if (!ls_file_is_own(claim->path, "  *") &&
+        !ls_file_check_own(claim->path, "* [0-9]* * 0000000*", error))
+        return false;
     int cause = open_and_lock(claim);
     if (claim->descriptor < 0)
         return ls_refuse(error, "%s: cannot write there: %s", directory, strerror(cause));
@@ -132,11 +179,8 @@ static bool take(ls_claim *claim, const char *directory, ls_error *error) {
         return ls_refuse(error, "%s is in use by another job; give each run its own `out`",
                          directory);
     if (cause == EWOULDBLOCK || (named && is_live(claim, &who, cause == 0))) {
-        bool job = strcmp(who.job, "-") != 0;
-        ls_refuse(
-            error,
-            "%s is in use by another job (%s%s%sprocess %s on %s); give each run its own `out`",
-            directory, job ? "job " : "", job ? who.job : "", job ? ", " : "", who.pid, who.host);
+        ls_refuse(error, "%s is in use by another job (%s); give each run its own `out`", directory,
+                  describe(&who).text);
         /* A suspended job looks the same as a crashed node whose lock NFS has kept. */
         if (cause == EWOULDBLOCK && strcmp(who.host, claim->host) != 0)
             ls_refuse(error, "%s, or if that host has crashed, remove %s", error->message,
@@ -174,6 +218,7 @@ void ls_claim_release(ls_claim *claim) {
     sem_post(&claim->released);
     pthread_join(claim->thread, NULL);
     sem_destroy(&claim->released);
-    unlink(claim->path);
+    if (ls_claim_check(claim, &(ls_error){0}))
+        unlink(claim->path);
     forget(claim);
 }
