@@ -34,6 +34,10 @@ typedef struct ls_report ls_report;
 ls_report *ls_report_create(ls_report_input input, ls_error *error);
 void ls_report_destroy(ls_report *report); /* takes NULL */
 
+/* How this page and the scaling page begin, and this table, for ls_file_is_own. */
+#define LS_PAGE_PATTERN "<!DOCTYPE html>\n*\n:root{color-scheme:light dark;--paper:*;--faint:*"
+#define LS_REPORT_CSV_PATTERN "run,status,step,best_step,*"
+
 /* The caller checks the stream. */
 void ls_report_html(const ls_report *report, FILE *stream);
 void ls_report_csv(const ls_report *report, FILE *stream);

@@ -13,6 +13,9 @@ typedef struct ls_scaling ls_scaling;
 ls_scaling *ls_scaling_read(const char *folder, ls_error *error);
 void ls_scaling_destroy(ls_scaling *scaling); /* takes NULL */
 
+/* How the table begins, for ls_file_is_own. */
+#define LS_SCALING_CSV_PATTERN "scaling,ranks,status,*"
+
 /* The caller checks the stream. */
 void ls_scaling_csv(const ls_scaling *scaling, FILE *stream);
 void ls_scaling_html(const ls_scaling *scaling, FILE *stream);

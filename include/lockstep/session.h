@@ -87,6 +87,9 @@ typedef struct ls_score {
 
 bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_error *error);
 
+/* Fails if the loss is not finite, as the other numbers then mean nothing. Not collective. */
+bool ls_score_check(const ls_session *session, ls_split split, ls_score score, ls_error *error);
+
 /* Its words with spaces between; free() it. Not collective. */
 char *ls_caption_text(const ls_caption *caption, ls_names vocabulary, ls_error *error);
 

@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include "lockstep/file.h"
 #include "lockstep/log.h"
 #include "lockstep/run.h"
 
@@ -13,26 +14,34 @@ static bool choose_split(const ls_settings *settings, const char *name, ls_split
            ls_refuse(error, "--split takes val or test, not '%s'", name);
 }
 
+static bool check_results(const ls_session *session, const char *path, ls_error *error) {
+    if (!ls_model_is_captioner(session->settings))
+        return ls_refuse(error, "--results is only for captioners");
+    return ls_dist_follow(session->dist,
+                          session->speaks && ls_file_check_own(path, LS_RESULTS_PATTERN, error),
+                          error);
+}
+
 static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
     ls_session session = {0};
     ls_split split;
     ls_score score;
+    const char *results = ls_arguments_get(arguments, "results");
     bool ok = ls_run_read(&session, dist, arguments->operands[0],
                           ls_arguments_get(arguments, "weights"), ls_overrides(arguments), error) &&
               choose_split(session.settings, ls_arguments_get(arguments, "split"), &split, error) &&
-              (!ls_arguments_get(arguments, "results") || ls_model_is_captioner(session.settings) ||
-               ls_refuse(error, "--results is only for captioners")) &&
+              (!results || check_results(&session, results, error)) &&
               ls_session_for_scoring(&session, split, error) &&
               ls_description_compare(arguments->operands[0], &session, split, error) &&
               ls_session_start(&session, false, error) &&
-              ls_session_score(&session, split, &score, error);
+              ls_session_score(&session, split, &score, error) &&
+              ls_score_check(&session, split, score, error);
     if (ok && session.speaks) {
         ls_log("scored %s, from %s",
                split == LS_SPLIT_VAL ? "the validation split" : "the test split",
                ls_dataset_describe(session.selections[split].dataset)->path);
         json_t *json = ls_score_json(score);
         json_object_del(json, "step");
-        const char *results = ls_arguments_get(arguments, "results");
         ok = ls_json_print(json, error) &&
              (!results || ls_json_write(results, json_incref(session.results), error));
     }

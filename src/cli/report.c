@@ -51,6 +51,7 @@ static bool read_run(sources *s, int index, const char *directory, ls_error *err
         return run->recipe_problem != NULL;
     }
     s->settings[index] = ls_recipe_settings(s->recipes[index]);
+    ls_recipe_upgrade(ls_recipe_settings(s->recipes[index]));
     run->best = s->settings[index]->validate.best;
     return true;
 }
@@ -105,6 +106,10 @@ static void sources_clear(sources *s) {
     free((void *)s->settings);
 }
 
+static bool check_target(const char *path, const char *pattern, ls_error *error) {
+    return !path || strcmp(path, "-") == 0 || ls_file_check_own(path, pattern, error);
+}
+
 /* "-" is stdout. */
 static bool save(const ls_report *report, void (*writer)(const ls_report *, FILE *),
                  const char *path, ls_error *error) {
@@ -135,6 +140,9 @@ static bool run_report(const ls_arguments *arguments, struct ls_dist *dist, ls_e
     }
     if (page && table && strcmp(page, table) == 0)
         return ls_refuse(error, "--out and --csv both name %s", page);
+    if (!check_target(page, LS_PAGE_PATTERN, error) ||
+        !check_target(table, LS_REPORT_CSV_PATTERN, error))
+        return false;
     sources s = {0};
     ls_report *report =
         sources_read(&s, arguments, error) ? ls_report_create(s.input, error) : NULL;

@@ -2,16 +2,15 @@
 
 #include "lockstep/file.h"
 #include "lockstep/memory.h"
+#include "lockstep/report.h"
 #include "lockstep/scaling.h"
 
 #include <stdlib.h>
 
 static bool save(const ls_scaling *scaling, void (*writer)(const ls_scaling *, FILE *),
-                 const char *folder, const char *name, ls_error *error) {
-    char *path = ls_format(error, "%s/%s", folder, name);
+                 const char *path, ls_error *error) {
     ls_atomic_file file;
-    bool opened = path && ls_atomic_open(&file, path, error);
-    free(path);
+    bool opened = ls_atomic_open(&file, path, error);
     if (opened)
         writer(scaling, file.stream);
     return opened && ls_atomic_commit(&file, error);
@@ -21,8 +20,14 @@ static bool run(const ls_arguments *arguments, struct ls_dist *dist, ls_error *e
     (void)dist;
     const char *folder = arguments->operands[0];
     ls_scaling *scaling = ls_scaling_read(folder, error);
-    bool ok = scaling && save(scaling, ls_scaling_csv, folder, "scaling.csv", error) &&
-              save(scaling, ls_scaling_html, folder, "scaling.html", error);
+    char *table = ls_format(error, "%s/scaling.csv", folder);
+    char *page = ls_format(error, "%s/scaling.html", folder);
+    bool ok = scaling && table && page && ls_file_check_own(table, LS_SCALING_CSV_PATTERN, error) &&
+              ls_file_check_own(page, LS_PAGE_PATTERN, error) &&
+              save(scaling, ls_scaling_csv, table, error) &&
+              save(scaling, ls_scaling_html, page, error);
+    free(table);
+    free(page);
     ls_scaling_destroy(scaling);
     return ok;
 }

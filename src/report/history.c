@@ -105,10 +105,10 @@ static bool read_summary(ls_history *run, const char *path, ls_error *error) {
 }
 
 static double value_at(const ls_curve *curve, double step) {
-    for (int i = 0; i < curve->count; i++)
-        if (curve->points[i].x == step)
-            return curve->points[i].value;
-    return NAN;
+    int at = 0;
+    for (int span = curve->count; span > 1; span -= span / 2)
+        at += curve->points[at + span / 2].x <= step ? span / 2 : 0;
+    return curve->count && curve->points[at].x == step ? curve->points[at].value : NAN;
 }
 
 /* The log knows the best so far even while the run goes on, so it comes before the summary. */
@@ -126,12 +126,17 @@ static void find_scores(ls_history *run, ls_metric metric) {
     };
     metric = metric == LS_METRIC_AUTO ? LS_METRIC_TOP1 : metric;
     const ls_curve *curve = &run->curves[metrics[metric].curve];
+    const ls_curve *losses = &run->curves[LS_CURVE_VAL_LOSS];
     const json_t *summed_up = json_object_get(run->summary, "best");
     double sign = metric == LS_METRIC_LOSS ? -1 : 1;
     int best = 0;
-    for (int i = 1; i < curve->count; i++)
-        if (sign * curve->points[i].value > sign * curve->points[best].value)
+    for (int i = 1; i < curve->count; i++) {
+        double gain = sign * (curve->points[i].value - curve->points[best].value);
+        double loss = value_at(losses, curve->points[i].x);
+        double least = value_at(losses, curve->points[best].x);
+        if (isnan(loss) != isnan(least) ? isnan(least) : gain > 0 || (gain == 0 && loss < least))
             best = i;
+    }
     double step = curve->count ? curve->points[best].x : number_at(summed_up, "step");
     run->scores[LS_SCORE_BEST_STEP] = step;
     for (size_t i = 0; i < LS_COUNT(metrics); i++) {

@@ -48,7 +48,8 @@ static bool read_checkpoint(ls_dist *dist, const char *path, ls_tensors *weights
 bool ls_run_export(ls_dist *dist, const char *checkpoint, const char *out, ls_error *error) {
     ls_tensors weights = {0};
     ls_vocabulary_mark vocabulary;
-    bool ok = read_checkpoint(dist, checkpoint, &weights, &vocabulary, error) &&
+    bool ok = (ls_safetensors_is_own(out) || ls_file_check_own(out, "", error)) &&
+              read_checkpoint(dist, checkpoint, &weights, &vocabulary, error) &&
               ls_safetensors_write(
                   out, &weights, (const char *[]){LS_VOCABULARY_KEY, vocabulary.text, NULL}, error);
     ls_tensors_clear(&weights);
@@ -108,6 +109,8 @@ bool ls_run_read(ls_session *session, ls_dist *dist, const char *path, const cha
     ls_dist_broadcast(dist, &directory, sizeof directory);
     if (!(directory ? read_recipe : ls_session_read)(session, dist, path, overrides, error))
         return false;
+    if (directory)
+        ls_recipe_upgrade(session->settings);
     if (directory && !session->settings->model.network.weights)
         return read_weights(session, path, weights, error);
     return !weights || ls_refuse(error, "--weights chooses among a run directory's own; it does "

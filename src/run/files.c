@@ -18,19 +18,10 @@ static bool warn_of_retry(const ls_error *error) {
 /* As with checkpoints, a disk that fails once must not end the run. */
 #define RETRIED(write, error) ((write) || (warn_of_retry(error) && (write)))
 
-static void set_aside(const ls_run *run, const char *stem, const char *ending, const char *why) {
-    ls_path now;
-    ls_path then;
-    snprintf(now.text, sizeof now.text, "%s/%s.%s", run->out, stem, ending);
-    snprintf(then.text, sizeof then.text, "%s/%s.earlier.%s", run->out, stem, ending);
-    if (rename(now.text, then.text) == 0)
-        ls_log("warning: %s %s; moved it to %s", now.text, why, then.text);
-}
-
 /* The file carries its own score, because a crash may have come after it was written and before the
  * next checkpoint. One from another run or another validation set has no standing, and is set
  * aside. */
-static ls_score recover_best(const ls_run *run) {
+static bool recover_best(ls_run *run, ls_error *error) {
     ls_path path = ls_run_path(run->out, "best.safetensors");
     ls_error ignored;
     char *text = NULL;
@@ -41,13 +32,12 @@ static ls_score recover_best(const ls_run *run) {
         ls_safetensors_read_metadata(path.text, "data", &data, &ignored) && data &&
         strtoull(data, NULL, 16) == run->record.fingerprints[LS_SPLIT_VAL];
     json_t *json = ours ? json_loads(text, 0, NULL) : NULL;
-    ls_score score = ls_score_from_json(json);
-    if (!ours)
-        set_aside(run, "best", "safetensors", "is not this run's on this validation data");
+    run->record.best = ls_score_from_json(json);
     json_decref(json);
     free(text);
     free(data);
-    return score;
+    return ours || ls_run_set_aside(run, "best.safetensors",
+                                    "is not this run's on this validation data", error);
 }
 
 bool ls_run_claim(ls_run *run, bool create, ls_error *error) {
@@ -58,13 +48,17 @@ bool ls_run_claim(ls_run *run, bool create, ls_error *error) {
 }
 
 static bool begin_files(ls_run *run, ls_error *error) {
+    static const char *const names[] = {"recipe.yaml", "data.json", "summary.json",
+                                        "metrics.jsonl"};
     const char *recipe = run->record.recipe;
-
-    run->record.best = recover_best(run);
-    if (run->step < run->session->schedule.steps)
-        set_aside(run, "final", "safetensors", "is from before the run was made longer");
-    if (!ls_file_exists(ls_run_path(run->out, "data.json").text))
-        set_aside(run, "recipe", "yaml", "was not written by a run");
+    if (!ls_claim_check(run->claim, error) || !recover_best(run, error) ||
+        (run->step < run->session->schedule.steps &&
+         !ls_run_set_aside(run, "final.safetensors", "is from before the run was made longer",
+                           error)))
+        return false;
+    for (size_t i = 0; i < LS_COUNT(names); i++)
+        if (!ls_run_make_room(run, names[i], error))
+            return false;
     ls_path path = ls_run_path(run->out, "recipe.yaml");
     if (!RETRIED(ls_run_write_description(run, error), error) ||
         !RETRIED(ls_file_write(path.text, recipe, strlen(recipe), error), error))
@@ -87,12 +81,15 @@ bool ls_run_begin_files(ls_run *run, ls_error *error) {
 void ls_run_log(ls_run *run, const ls_metrics_value *values, int count) {
     ls_error error;
     double epoch = (double)run->step / (double)run->record.steps_per_epoch;
-    if (!ls_metrics_log(run->metrics, run->step, epoch, values, count, &error))
+    if (ls_claim_check(run->claim, &error) &&
+        !ls_metrics_log(run->metrics, run->step, epoch, values, count, &error))
         ls_log("warning: %s", error.message);
 }
 
 bool ls_run_save(ls_run *run, ls_error *error) {
     ls_session *session = run->session;
+    if (!ls_dist_follow(session->dist, ls_claim_check(run->claim, error), error))
+        return false;
     if (session->speaks && !ls_metrics_sync(run->metrics, error))
         ls_log("warning: %s", error->message);
     ls_record record = run->record;
@@ -104,7 +101,8 @@ bool ls_run_save(ls_run *run, ls_error *error) {
     ls_checkpoint_clear(&checkpoint);
     if (ok)
         run->saved = run->step;
-    if (ok && session->speaks)
+    bool sound = !record.futile_in_row && (!record.val.samples || isfinite(record.val.loss));
+    if (ok && sound && session->speaks && ls_claim_check(run->claim, error))
         ls_checkpoint_prune(run->out, run->step, session->settings->checkpoint.keep,
                             session->settings->checkpoint.keep_every_steps);
     return ok;
@@ -118,6 +116,7 @@ static bool write_weights(const ls_run *run, const char *name, const char *score
     ls_tensors weights = {0};
     ls_path path = ls_run_path(run->out, name);
     bool ok = ls_engine_get_weights(run->session->engine, &weights, error) &&
+              ls_run_make_room(run, name, error) &&
               RETRIED(ls_safetensors_write(path.text, &weights, metadata, error), error);
     ls_tensors_clear(&weights);
     return ok;
@@ -126,7 +125,8 @@ static bool write_weights(const ls_run *run, const char *name, const char *score
 /* `json` stays the caller's. */
 static bool write_json(const ls_run *run, const char *name, json_t *json, ls_error *error) {
     ls_path path = ls_run_path(run->out, name);
-    return RETRIED(ls_json_write(path.text, json_incref(json), error), error);
+    return ls_run_make_room(run, name, error) &&
+           RETRIED(ls_json_write(path.text, json_incref(json), error), error);
 }
 
 bool ls_run_write_best(const ls_run *run, ls_score score, ls_error *error) {

@@ -9,9 +9,6 @@
 
 #include <inttypes.h>
 
-/* Far more than a loss scale needs to come down from any sensible start. */
-enum { MOST_SKIPS = 32 };
-
 /* Bytes a second, until a save has been timed. */
 static const double assumed_disk_rate = 50e6;
 
@@ -30,8 +27,6 @@ typedef struct loop {
     double step_seconds, save_seconds; /* what they may take, going by the recent ones */
     bool save_voted, stop_voted;
     bool troubled, logged;
-    ls_outcome diverged; /* bad_kind is set once too many steps in a row were skipped */
-    ls_outcome first_skip;
 } loop;
 
 /* The other ranks may be inside a sum with this one, so there is no agreeing with them. */
@@ -75,23 +70,12 @@ static void log_window(loop *l, const ls_step_state *state) {
     l->logged = true;
 }
 
-static void note_skip(loop *l, const ls_outcome *outcome) {
-    const ls_step_state *state = &outcome->state;
-    if (state->skips_in_row == 1 || !l->first_skip.bad_kind)
-        l->first_skip = *outcome;
-    if (state->skips_in_row == 1 && l->session->workload.type != LS_F16 && l->session->speaks)
-        ls_log("warning: step %" PRId64 " was skipped: %s%s was not finite", l->run->step,
-               outcome->bad_kind, outcome->bad_name);
-    if (state->skips_in_row >= MOST_SKIPS && state->used_scale <= 1)
-        l->diverged = *outcome;
-}
-
 static void take_in(loop *l, const ls_outcome *outcome, timing took) {
     ls_run *run = l->run;
     const ls_step_state *state = &outcome->state;
     ls_log_window *window = &run->record.window;
     run->step++;
-    run->record.skipped = state->skipped;
+    ls_run_note_outcome(run, outcome);
     l->save_voted = l->save_voted || outcome->votes.save > 0;
     l->stop_voted = l->stop_voted || outcome->votes.stop > 0;
     l->step_seconds = fmax(took.seconds, 0.9 * l->step_seconds);
@@ -103,9 +87,7 @@ static void take_in(loop *l, const ls_outcome *outcome, timing took) {
         window->top1 += state->totals.top1;
         window->samples += state->totals.samples;
     }
-    if (state->skips_in_row) {
-        note_skip(l, outcome);
-    } else if (ls_is_finite(state->grad_norm)) {
+    if (!state->skips_in_row && ls_is_finite(state->grad_norm)) {
         window->grad_norm += state->grad_norm;
         window->updates++;
     }
@@ -146,7 +128,8 @@ static bool queue_step(loop *l, ls_error *error) {
     /* A vote is heard after the lag, and the next chance to cast one is a step away. */
     l->run->stopper.reserve =
         (ls_step_lag(l->session->step) + 2) * l->step_seconds + 1.5 * l->save_seconds;
-    request.votes.stop = ls_stopper_poll(&l->run->stopper) ? 1 : 0;
+    /* With the claim lost, it is the save that ends the run. */
+    request.votes.stop = ls_stopper_poll(&l->run->stopper) || ls_claim_is_lost(l->run->claim);
     ls_pace_count(&l->pace, request.samples);
     if (!ls_step_run(l->session->step, request, error))
         return give_up(l, error);
@@ -163,13 +146,7 @@ static bool check_health(const loop *l, ls_error *error) {
             *error = *trouble;
         return ls_dist_agree(l->session->dist, !trouble, error);
     }
-    return !l->diverged.bad_kind ||
-           ls_fail(error,
-                   "training has diverged: %d steps in a row were skipped, up to step %" PRId64
-                   ", and the first thing that was not finite was %s%s; check the data, or lower "
-                   "optimizer.lr",
-                   l->diverged.state.skips_in_row, l->run->step, l->first_skip.bad_kind,
-                   l->first_skip.bad_name);
+    return ls_run_check_steps(l->run, error);
 }
 
 static bool is_multiple(int64_t value, int64_t every) {
@@ -198,15 +175,6 @@ static bool validation_is_due(const ls_run *run, int64_t step) {
             is_multiple(step, settings->validate.every_epochs * session->schedule.steps_per_epoch));
 }
 
-/* A reason to stop cuts a validation short, as there may be only seconds left. The next launch then
- * begins with it. */
-static bool validate(loop *l, ls_error *error) {
-    if (!ls_run_validate(l->run, error) && error->status != LS_STOPPED)
-        return false;
-    l->run->stop_reason = ls_stopper_agree(&l->run->stopper, l->session->dist);
-    return true;
-}
-
 static bool save(loop *l, ls_error *error) {
     double start = ls_now();
     ls_dist_doing(l->session->dist, LS_SAVING);
@@ -214,6 +182,23 @@ static bool save(loop *l, ls_error *error) {
         return false;
     l->save_seconds = fmax(ls_now() - start, 0.5 * l->save_seconds);
     wind_clock(l);
+    return true;
+}
+
+/* A reason to stop cuts a validation short, as there may be only seconds left. The next launch then
+ * begins with it. */
+static bool validate(loop *l, ls_error *error) {
+    ls_run *run = l->run;
+    ls_score before = run->record.val;
+    if (!ls_run_validate(run, error) && error->status != LS_STOPPED)
+        return false;
+    ls_error lost;
+    if (!ls_run_check_validation(run, before, &lost)) {
+        if (save(l, error)) /* the steps were sound, so the fault may be the split's */
+            *error = lost;
+        return false;
+    }
+    run->stop_reason = ls_stopper_agree(&run->stopper, l->session->dist);
     return true;
 }
 
@@ -227,12 +212,13 @@ static bool between_steps(loop *l, ls_error *error) {
     bool ends = step == schedule->steps;
     bool arrives = !ends && step == settings->stop.at_step;
     bool validates = validation_is_due(run, step);
-    bool saves = ends || arrives || l->stop_voted || l->save_voted ||
-                 is_multiple(step, settings->checkpoint.every_steps) ||
+    bool leaves = ends || arrives || l->stop_voted;
+    bool saves = l->save_voted || is_multiple(step, settings->checkpoint.every_steps) ||
                  is_multiple(step, settings->checkpoint.keep_every_steps);
     bool unfreezes = !ends && is_multiple(step, schedule->steps_per_epoch) &&
                      ls_model_next_stage(l->session->model, epoch - 1) == epoch;
-    if (!validates && !saves && !unfreezes && !l->troubled && !l->diverged.bad_kind)
+    if (!leaves && !validates && !saves && !unfreezes && !l->troubled &&
+        ls_run_check_steps(run, error))
         return true;
 
     if (!read_outcomes(l, 0, error) || !check_health(l, error) ||
@@ -242,7 +228,8 @@ static bool between_steps(loop *l, ls_error *error) {
         run->stopper.reason = LS_STOP_AT_STEP;
     if (arrives || l->stop_voted)
         run->stop_reason = ls_stopper_agree(&run->stopper, l->session->dist);
-    if ((saves || run->stop_reason) && !save(l, error))
+    /* Weights that keep failing must not become those that the run resumes from. */
+    if ((leaves || run->stop_reason || (saves && run->record.futile_in_row < 2)) && !save(l, error))
         return false;
     return !unfreezes || run->stop_reason || unfreeze(l, epoch, error);
 }
@@ -263,5 +250,5 @@ bool ls_run_loop(ls_run *run, ls_error *error) {
     while (ok && l.queued < session->schedule.steps && !run->stop_reason)
         ok = queue_step(&l, error) && read_outcomes(&l, ls_step_lag(session->step), error) &&
              between_steps(&l, error);
-    return ok;
+    return ok && (run->stop_reason || ls_run_check_validation(run, run->record.val, error));
 }

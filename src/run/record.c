@@ -28,6 +28,11 @@ static int64_t integer(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
 }
 
+/* Bounded, so that a damaged one cannot overflow. */
+static int64_t count(const json_t *object, const char *key) {
+    return ls_min(ls_max(integer(object, key), 0), INT64_MAX / 4);
+}
+
 ls_score ls_score_from_json(const json_t *json) {
     ls_score score = {.step = integer(json, "step"),
                       .samples = integer(json, "samples"),
@@ -57,6 +62,8 @@ char *ls_record_text(const ls_record *record, ls_error *error) {
         "loss", window->loss, "top1", window->top1, "samples", window->samples, "grad_norm",
         window->grad_norm, "updates", window->updates, "val", ls_score_json(record->val), "best",
         ls_score_json(record->best));
+    json_object_set_new(json, "futile_steps", json_integer(record->futile));
+    json_object_set_new(json, "futile_in_row", json_integer(record->futile_in_row));
     if (record->vocabulary.text[0])
         json_object_set_new(json, LS_VOCABULARY_KEY, json_string(record->vocabulary.text));
     char *text = json ? json_dumps(json, JSON_INDENT(1)) : NULL;
@@ -72,6 +79,8 @@ bool ls_record_parse(const char *text, ls_record *record, ls_error *error) {
     const char *choices = json_string_value(json_object_get(json, "engines"));
     *record = (ls_record){.steps_per_epoch = integer(json, "steps_per_epoch"),
                           .skipped = integer(json, "skipped_steps"),
+                          .futile = count(json, "futile_steps"),
+                          .futile_in_row = count(json, "futile_in_row"),
                           .val = ls_score_from_json(json_object_get(json, "val")),
                           .best = ls_score_from_json(json_object_get(json, "best"))};
     const char *mark = json_string_value(json_object_get(json, LS_VOCABULARY_KEY));

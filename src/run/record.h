@@ -21,6 +21,7 @@ typedef struct ls_record {
     ls_vocabulary_mark vocabulary;
     int64_t steps_per_epoch;
     int64_t skipped;
+    int64_t futile, futile_in_row; /* skipped steps that a lower loss scale would not have saved */
     ls_log_window window;
     ls_score val, best;
 } ls_record;

@@ -65,9 +65,6 @@ static bool train(ls_run *run, ls_error *error) {
         ls_progress_finish(&run->progress);
     if (run->stop_reason)
         return true;
-    if (session->speaks && 2 * run->record.skipped > run->step)
-        ls_log("warning: %" PRId64 " of the %" PRId64 " steps were not finite, and were skipped",
-               run->record.skipped, run->step);
     if ((run->saved != run->step && !ls_run_save(run, error)) || !ls_run_write_final(run, error))
         return false;
     if (!session->selections[LS_SPLIT_TEST].samples || ls_run_test(run, error))
@@ -89,8 +86,8 @@ static bool carry_out(ls_run *run, ls_error *error) {
         return false;
     if (is_finished(run))
         return true;
-    if (!ls_session_begin_steps(session, run->step, error) || !ls_run_claim(run, true, error) ||
-        !ls_run_begin_files(run, error))
+    if (!ls_run_check_out(run, error) || !ls_session_begin_steps(session, run->step, error) ||
+        !ls_run_claim(run, true, error) || !ls_run_begin_files(run, error))
         return false;
     ls_stop_catch_signals();
     if (session->speaks)
@@ -103,7 +100,7 @@ static bool carry_out(ls_run *run, ls_error *error) {
         record_failure(run, error);
         return false;
     }
-    if (run->stop_reason == LS_STOP_FILE && session->speaks)
+    if (run->stop_reason == LS_STOP_FILE && session->speaks && ls_claim_check(run->claim, error))
         unlink(run->stopper.file);
     if (!ls_dist_follow(session->dist, session->speaks && ls_run_summarise(run, NULL, error),
                         error))

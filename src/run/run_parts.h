@@ -18,6 +18,7 @@ typedef struct ls_run {
     int64_t step;     /* steps whose outcome is known */
     int64_t saved;    /* the step of the newest checkpoint in `out` with this data, or -1 */
     ls_record record; /* kept up to date as of `step` */
+    ls_outcome first_skip, latest; /* of this launch; the first is of the latest row of skips */
     ls_score test;
     ls_stopper stopper;
     ls_stop_reason stop_reason; /* agreed by all ranks */
@@ -33,6 +34,15 @@ bool ls_run_has_recipe(const ls_run *run, const char *path);
 
 /* loop.c: steps until the end, or until `stop_reason` is set. */
 bool ls_run_loop(ls_run *run, ls_error *error);
+
+/* health.c. Not collective: every rank has the same numbers, and so the same error. */
+
+/* Counts a step into the record. */
+void ls_run_note_outcome(ls_run *run, const ls_outcome *outcome);
+/* Fails a run that cannot learn, going by its steps so far. */
+bool ls_run_check_steps(const ls_run *run, ls_error *error);
+/* Fails a run whose validation is lost for good. `before` is the one before the latest. */
+bool ls_run_check_validation(const ls_run *run, ls_score before, ls_error *error);
 
 /* description.c. Not collective. */
 bool ls_run_write_description(const ls_run *run, ls_error *error);
@@ -52,12 +62,23 @@ typedef struct ls_path {
 /* Not collective. */
 ls_path ls_run_path(const char *directory, const char *name);
 
-/* files.c */
+/* ownership.c */
+
+/* Refuses a directory that holds no run, but files with the names of a run's. */
+bool ls_run_check_out(const ls_run *run, ls_error *error);
+/* Rank 0 only. Renames the file, if there is one, to a name that is free. */
+bool ls_run_set_aside(const ls_run *run, const char *name, const char *why, ls_error *error);
+/* Rank 0 only, before it writes the file. Fails if `out` is no longer this job's, and sets aside
+ * what a run did not write. */
+bool ls_run_make_room(const ls_run *run, const char *name, ls_error *error);
+
+/* files.c. All that writes fails once the claim is lost. */
 
 /* Claims `out`. Unless `create`, one that does not exist yet is left so. */
 bool ls_run_claim(ls_run *run, bool create, ls_error *error);
 /* Writes what describes the run, and opens its log. */
 bool ls_run_begin_files(ls_run *run, ls_error *error);
+/* Older checkpoints are pruned only while the weights give finite numbers. */
 bool ls_run_save(ls_run *run, ls_error *error);
 bool ls_run_write_final(ls_run *run, ls_error *error);
 /* Rank 0 only. */

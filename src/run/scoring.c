@@ -41,3 +41,13 @@ bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_e
     return !session->image_loaders[split] ||
            ls_captions_score(session, split, supply, score, error);
 }
+
+bool ls_score_check(const ls_session *session, ls_split split, ls_score score, ls_error *error) {
+    return !score.samples || isfinite(score.loss) ||
+           ls_fail(error,
+                   "%s: the loss on the %s split is not finite: the weights have diverged, or its "
+                   "values are too large for %s",
+                   ls_dataset_describe(session->selections[split].dataset)->path,
+                   split == LS_SPLIT_VAL ? "validation" : "test",
+                   ls_precision_names[session->settings->precision]);
+}

@@ -40,7 +40,9 @@ ls_trace *ls_trace_create(ls_dist *dist, const char *path, ls_error *error) {
         trace->before = ls_alloc(ranks, sizeof *trace->before, error);
         trace->after = ls_alloc(ranks, sizeof *trace->after, error);
         ok = trace->open =
-            trace->before && trace->after && ls_atomic_open(&trace->file, path, error);
+            trace->before && trace->after &&
+            ls_file_check_own(path, "{\"traceEvents\":\\[\n{*\"clock_error_us\":*", error) &&
+            ls_atomic_open(&trace->file, path, error);
     }
     if (ls_dist_follow(dist, ok, error) && ls_dist_agree(dist, ok, error))
         return trace;

@@ -15,7 +15,9 @@ static double merit(ls_metric metric, const ls_score *score) {
 }
 
 static bool is_better(ls_metric metric, ls_score score, ls_score best) {
-    return isfinite(score.loss) && (!best.samples || merit(metric, &score) > merit(metric, &best));
+    double gain = merit(metric, &score) - merit(metric, &best);
+    return isfinite(score.loss) &&
+           (!best.samples || gain > 0 || (gain == 0 && score.loss < best.loss));
 }
 
 static bool score_split(ls_run *run, ls_split split, ls_score *score, ls_error *error) {
@@ -68,6 +70,9 @@ bool ls_run_validate(ls_run *run, ls_error *error) {
         log_validation(run, &score);
         ls_log("step %" PRId64 ": validation %s%s", run->step, describe(&score).text,
                best ? " (best so far)" : "");
+        if (!isfinite(score.loss))
+            ls_log("warning: the validation loss is not finite, so these weights cannot be the "
+                   "best; if it stays so, the run fails");
     }
     if (!best)
         return true;
@@ -83,5 +88,5 @@ bool ls_run_test(ls_run *run, ls_error *error) {
         return false;
     if (run->session->speaks)
         ls_log("test %s on %" PRId64 " samples", describe(&run->test).text, run->test.samples);
-    return true;
+    return ls_score_check(run->session, LS_SPLIT_TEST, run->test, error);
 }

@@ -240,3 +240,18 @@ bool ls_safetensors_read_metadata(const char *path, const char *key, char **valu
     close_source(&file);
     return ok && (*value || !text);
 }
+
+/* The format's own library begins a tensor's entry with "dtype", and ours has its keys sorted. */
+bool ls_safetensors_is_own(const char *path) {
+    source file;
+    bool opened = open_source(&file, path, &(ls_error){0});
+    const char *format =
+        json_string_value(json_object_get(json_object_get(file.header, "__metadata__"), "format"));
+    bool own = opened && format && strcmp(format, "pt") == 0;
+    json_object_del(file.header, "__metadata__");
+    const char *first = json_object_iter_key(
+        json_object_iter(json_object_iter_value(json_object_iter(file.header))));
+    own = own && first && strcmp(first, "data_offsets") == 0;
+    close_source(&file);
+    return own;
+}

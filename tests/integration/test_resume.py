@@ -1,5 +1,6 @@
 """A run that is stopped, killed or damaged ends as an unbroken one does."""
 
+import csv
 import json
 import shutil
 from signal import SIGKILL
@@ -10,7 +11,7 @@ import pytest
 from faults import FaultyRun, fault
 from tiny import Run, assert_same_run, samples, the_error, warnings
 
-from support import write_h5
+from support import lockstep, write_h5
 
 
 @pytest.fixture(scope="module")
@@ -136,6 +137,20 @@ def test_a_crash_after_a_new_best_never_brings_back_a_worse_one(tmp_path):
     assert run.summary["best"]["loss"] == pytest.approx(losses[10])
 
 
+@pytest.mark.parametrize("metric", ["top1", "top5"])
+def test_a_tie_for_the_best_goes_to_the_lower_loss(tmp_path, metric):
+    settings = ["train.epochs=8", f"validate={{every_steps: 2, best: {metric}}}"]
+    settings += ["model.layers=[flatten, {linear: 6}]", "data.mean=[0.5]"]
+    run = Run(tmp_path, "run", *settings).train()
+    scores, losses = dict(run.series(f"val_{metric}")), dict(run.series("val_loss"))
+    tied = [step for step in scores if scores[step] == max(scores.values())]
+    best = min(tied, key=losses.get)
+    assert tied[0] < best == run.summary["best"]["step"]
+    [row] = csv.DictReader(lockstep("report", run.out, "--csv", "-").stdout.splitlines())
+    assert int(row["best_step"]) == best
+    assert_same_run(Run(tmp_path, "broken", *settings).stop_at(tied[0]).stop_at(31).train(), run)
+
+
 def test_after_a_kill_no_step_is_logged_twice(tmp_path):
     settings = ["train.epochs=100", "checkpoint.every_steps=7"]
     killed = FaultyRun(tmp_path, "killed", *settings)
@@ -174,13 +189,6 @@ def test_a_finished_run_can_be_given_more_epochs(tmp_path):
     assert not (longer.stop_at(9).out / "final.safetensors").exists()
     assert longer.weight_bytes("final.earlier") == shorter
     assert_same_run(longer.train(), Run(tmp_path, "direct", "schedule.name=constant").train())
-
-
-def test_a_recipe_that_is_kept_in_out_is_not_lost(tmp_path):
-    run = Run(tmp_path, ".")
-    written = run.recipe.read_bytes()
-    run.stop_at(2).train()
-    assert (tmp_path / "recipe.earlier.yaml").read_bytes() == written
 
 
 def test_data_may_move_between_launches(tmp_path, whole):

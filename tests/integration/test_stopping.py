@@ -5,13 +5,15 @@ import fcntl
 import os
 import socket
 import time
-from signal import SIGINT, SIGKILL, SIGTERM, SIGUSR1, SIGUSR2
+from pathlib import Path
+from signal import SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2
 
 import pytest
 from faults import ALWAYS, EVERY_RANK, HANG, FaultyRun, fault, wait_until
 from tiny import STOPPED, assert_same_run, samples, the_error
 
 from support import finish, write_h5
+from support.programs import session_of, signal_session
 
 ENDLESS = "train.epochs=1000000"
 
@@ -36,6 +38,10 @@ def leave_claim(run, host, beats=0):
     (run.out / ".claim").touch()
     with open(run.out / ".claim", "r+") as file:  # in place, as a holder does
         file.write(f"{host} 1 77 {beats:020}\n")
+
+
+def is_suspended(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "T"
 
 
 def assert_stopped(run, reason):
@@ -223,6 +229,36 @@ def test_a_live_job_on_another_host_keeps_its_directory(tmp_path):
         time.sleep(0.05)
     assert "(job 77, process 1 on elsewhere)" in the_error(finish(process, status=2))
     assert [path.name for path in run.out.iterdir()] == [".claim"]
+
+
+@pytest.mark.parametrize(
+    ("moment", "takeover", "ranks"),
+    [("step", "rewritten", 2), ("step", "removed", 1), ("validation", "replaced", 1)],
+)
+def test_a_job_whose_claim_was_taken_over_writes_nothing_more(tmp_path, moment, takeover, ranks):
+    """Rank 0 is suspended in the middle of its work, and finds another's claim when it wakes."""
+    file, call = ("train.h5", 400) if moment == "step" else ("held.h5", 200)
+    run = FaultyRun(tmp_path, "run", ENDLESS, "checkpoint.every_steps=2", "log.tensorboard=false")
+    val = write_h5(tmp_path / "held.h5", *samples(40 if moment == "step" else 2000))
+    faults = fault(0, "load", file, "signal", SIGSTOP, (call, call))
+    if moment == "step":
+        run.overrides += ["validate.every_epochs=1000000", "checkpoint.every_steps=1000000"]
+    process = run.start(f"data.val={val}", faults=faults, ranks=ranks)
+    wait_until(lambda: any(map(is_suspended, session_of(process))), process)
+    if takeover != "rewritten":
+        (run.out / ".claim").unlink()
+    if takeover != "removed":
+        leave_claim(run, "elsewhere")
+    before = run.files()
+    signal_session(process, SIGCONT)
+    process = finish(process, status=1)
+    assert ("job 77" if takeover != "removed" else "removed") in the_error(process)
+    assert not process.stdout
+    after = run.files()
+    # The line that it was just writing may still come.
+    log = run.out / "metrics.jsonl"
+    assert after.pop(log).count(b"\n") - before.pop(log).count(b"\n") <= 1
+    assert after == before
 
 
 def test_a_dead_job_on_another_host_does_not(tmp_path, heir):

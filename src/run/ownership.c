@@ -1,0 +1,108 @@
+/* Which files in `out` are Lockstep's to replace. A run does not begin where a user has files with
+ * the names of its own, and one that is under way moves such a file aside. */
+#include "run_parts.h"
+
+#include "lockstep/file.h"
+#include "lockstep/log.h"
+#include "lockstep/safetensors.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+static const struct {
+    const char *name, *pattern;
+    bool of_captioner;
+} files[] = {
+    {"data.json", "{\n  \"height\": *\n  \"width\": *\n  \"type\": *\n  \"regions\": *", false},
+    {"summary.json", "{\n  \"status\": *\n  \"skipped_steps\": *\n  \"job_id\": *", false},
+    {"metrics.jsonl", "{\"step\": *, \"epoch\": *", false},
+    {"results-val.json", LS_RESULTS_PATTERN, true},
+    {"results-test.json", LS_RESULTS_PATTERN, true},
+};
+
+static bool is_taken(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+/* A launch writes data.json before any other file. */
+static bool holds_a_run(const ls_run *run) {
+    ls_path path = ls_run_path(run->out, files[0].name);
+    return run->resumed ||
+           (ls_file_is_own(path.text, files[0].pattern) && !ls_file_is_own(path.text, ""));
+}
+
+bool ls_run_check_out(const ls_run *run, ls_error *error) {
+    bool ok = true;
+    bool looks = run->session->speaks && !holds_a_run(run);
+    for (size_t i = 0; looks && ok && i < LS_COUNT(files); i++) {
+        ls_path path = ls_run_path(run->out, files[i].name);
+        if (is_taken(path.text) &&
+            (!files[i].of_captioner || run->session->splits.vocabulary.count))
+            ok = ls_refuse(error,
+                           "%s would be replaced, but is not from a run in that directory; move it "
+                           "away, or choose another `out`",
+                           path.text);
+    }
+    return ls_dist_follow(run->session->dist, ok, error);
+}
+
+bool ls_run_set_aside(const ls_run *run, const char *name, const char *why, ls_error *error) {
+    ls_path path = ls_run_path(run->out, name);
+    if (!is_taken(path.text))
+        return true;
+    const char *ending = strrchr(name, '.');
+    ls_path aside;
+    for (int count = 1; count == 1 || is_taken(aside.text); count++) {
+        char number[16] = "";
+        if (count > 1)
+            snprintf(number, sizeof number, "-%d", count);
+        snprintf(aside.text, sizeof aside.text, "%s/%.*s.earlier%s%s", run->out,
+                 (int)(ending - name), name, number, ending);
+    }
+    if (rename(path.text, aside.text) != 0)
+        return ls_fail(error, "%s %s, but cannot be moved aside: %s", path.text, why,
+                       strerror(errno));
+    ls_log("warning: %s %s; moved it to %s", path.text, why, aside.text);
+    return true;
+}
+
+/* Not all of the lines of `whole` need be there, as later versions have more keys. */
+static bool has_only_lines_of(const char *text, const char *whole) {
+    while (*text && *whole) {
+        size_t length = strcspn(whole, "\n");
+        length += whole[length] == '\n';
+        text += strncmp(text, whole, length) == 0 ? length : 0;
+        whole += length;
+    }
+    return !*text;
+}
+
+/* A run writes its recipe in one form, which keeps no comment and no relative path. */
+static bool is_own_recipe(const ls_run *run, const char *path) {
+    ls_error ignored;
+    size_t size = 0;
+    char *text = holds_a_run(run) ? ls_file_read(path, LS_RECIPE_LIMIT, &size, &ignored) : NULL;
+    ls_recipe *recipe = text ? ls_recipe_parse(path, text, size, (ls_names){0}, &ignored) : NULL;
+    char *written = recipe ? ls_recipe_text(ls_recipe_settings(recipe), &ignored) : NULL;
+    bool own = text && written && has_only_lines_of(text, written);
+    free(written);
+    ls_recipe_destroy(recipe);
+    free(text);
+    return own;
+}
+
+static bool is_own(const ls_run *run, const char *name) {
+    ls_path path = ls_run_path(run->out, name);
+    for (size_t i = 0; i < LS_COUNT(files); i++)
+        if (strcmp(name, files[i].name) == 0)
+            return ls_file_is_own(path.text, files[i].pattern);
+    return strcmp(name, "recipe.yaml") == 0 ? is_own_recipe(run, path.text)
+                                            : ls_safetensors_is_own(path.text);
+}
+
+bool ls_run_make_room(const ls_run *run, const char *name, ls_error *error) {
+    return ls_claim_check(run->claim, error) &&
+           (is_own(run, name) || ls_run_set_aside(run, name, "was not written by a run", error));
+}
