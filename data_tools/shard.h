@@ -22,6 +22,9 @@ ls_sample_shape ls_shape_in_common(ls_sample_shape common, int64_t samples, ls_s
 
 /* The same shard gives the same bytes. */
 bool ls_shard_write(const ls_shard *shard, const char *path, ls_error *error);
+/* Likewise, and fills in all of `entry` but its file. */
+bool ls_shard_store(const ls_shard *shard, const char *path, ls_shard_entry *entry,
+                    ls_error *error);
 
 typedef struct ls_column {
     void *items;

@@ -75,7 +75,8 @@ static bool verify_split(ls_dist *dist, const char *path, int64_t *bad, ls_error
                         path);
     ok = ls_dist_agree(dist, ok && ls_manifest_read(&manifest, path, error), error);
     if (ok) {
-        ls_dataset *dataset = ls_dataset_open(path, 0, error); /* NULL if a file is amiss */
+        /* NULL if the captions file is amiss. */
+        ls_dataset *dataset = ls_dataset_open_with(path, (ls_dataset_options){0}, error);
         int64_t count = count_bad(dist, dataset, path, &manifest);
         ls_dist_sum_int64(dist, &count, 1);
         *bad += count;

@@ -1,5 +1,5 @@
-/* One split, open for reading: a manifest with its shards, or one plain HDF5 file with /images and
- * /labels. Every call but close is safe from any thread. Errors name the file. */
+/* One split, open for reading: a manifest with its shards, or one plain HDF5 file. Calls that
+ * read are safe from any thread. Errors name the file. */
 #ifndef LOCKSTEP_DATASET_H
 #define LOCKSTEP_DATASET_H
 
@@ -25,9 +25,11 @@ typedef struct ls_dataset_info {
     const char *path;     /* as it was given */
     int64_t samples;      /* stored images, however many captions they have; at least 1 */
     int32_t classes;      /* of a plain file: its greatest label plus one; 0 with captions */
-    ls_names class_names; /* none for a plain file */
+    ls_names class_names; /* none for a plain file, unless it was renumbered */
+    int32_t least_label;  /* of a plain file, as stored; 0 for one-hot rows */
+    bool one_hot;
     bool encoded;
-    ls_sample_shape shape;       /* 0 x 0 if sizes vary; any float type is read as fp32 */
+    ls_sample_shape shape;       /* 0 x 0 if sizes vary; any type but uint8 is read as fp32 */
     int64_t bytes;               /* what keeping all of it in memory takes */
     uint64_t fingerprint;        /* of the content, wherever it lies */
     const ls_manifest *manifest; /* NULL for a plain file */
@@ -35,17 +37,41 @@ typedef struct ls_dataset_info {
     bool regions; /* features in place of images: fp32 [regions][1][width], at most `shape` */
 } ls_dataset_info;
 
-/* `path` is DIR/SPLIT, DIR/SPLIT.json or a plain file. Shards are checked to be there and of the
- * right size, and are opened only when read. A set of at most `cache_bytes` keeps in memory each
- * sample that was read, as it is stored. */
+typedef struct ls_dataset_options {
+    int64_t cache_bytes; /* a set of at most so many keeps in memory each sample that was read */
+    bool shuffled;       /* it will be read in no order */
+    /* For a plain file, as the recipe's keys. */
+    const char *inputs, *targets;
+    ls_data_layout layout;
+} ls_dataset_options;
+
+/* `path` is DIR/SPLIT, DIR/SPLIT.json, a plain file or FILE/GROUP. No shard is looked at before it
+ * is read. */
+ls_dataset *ls_dataset_open_with(const char *path, ls_dataset_options options, ls_error *error);
+/* Checks that one rank's share of the shards is there and of the right size. */
+bool ls_dataset_check_sizes(const ls_dataset *dataset, int rank, int ranks, ls_error *error);
+/* Both, for a process that works alone. */
 ls_dataset *ls_dataset_open(const char *path, int64_t cache_bytes, ls_error *error);
 void ls_dataset_close(ls_dataset *dataset);
 
 const ls_dataset_info *ls_dataset_describe(const ls_dataset *dataset);
 
+/* The most bytes that reading will allocate for the set. */
+int64_t ls_dataset_memory(const ls_dataset *dataset);
+/* Not while it is being read. */
+void ls_dataset_drop_cache(ls_dataset *dataset);
+
+/* Makes each label the place of its class among `names`, which become the set's, and refuses a
+ * class with samples that is not among them. A plain file's labels are places already, unless the
+ * names are 1, 2, 3 and so on. Once a set, and not while it is being read. */
+bool ls_dataset_renumber(ls_dataset *dataset, ls_names names, ls_error *error);
+
 /* Refuses the first label that a model with so many classes cannot give. It reads nothing unless
  * there is one. */
 bool ls_dataset_check_labels(ls_dataset *dataset, int64_t classes, ls_error *error);
+
+/* Reads all of one rank's share, and refuses the first damage in it. */
+bool ls_dataset_verify(ls_dataset *dataset, int rank, int ranks, ls_error *error);
 
 /* Starts zeroed, and can be read into again and again. */
 typedef struct ls_sample {
@@ -56,7 +82,10 @@ typedef struct ls_sample {
     ls_image buffer; /* private */
 } ls_sample;
 
+/* Refuses a sample that does not match its checksum, where it has one, or that is not finite. */
 bool ls_dataset_read(ls_dataset *dataset, int64_t index, ls_sample *sample, ls_error *error);
+
+enum { LS_MAX_RUN_SAMPLES = 128, LS_MAX_RUN_BYTES = 4 << 20 };
 
 /* Reads from 1 to `count` consecutive samples in one long read, and returns how many, or 0 on
  * failure. All of them live in the first one's memory. */
@@ -64,6 +93,9 @@ int ls_dataset_read_run(ls_dataset *dataset, int64_t first, int count, ls_sample
                         ls_error *error);
 
 void ls_sample_clear(ls_sample *sample);
+
+/* A label as it is stored: unchecked, and not renumbered. */
+bool ls_dataset_read_label(ls_dataset *dataset, int64_t index, int32_t *label, ls_error *error);
 
 /* The image that a caption belongs to. */
 int64_t ls_dataset_image_of(const ls_dataset *dataset, int64_t caption);

@@ -1,5 +1,5 @@
 /* The way into HDF5, which is not thread-safe and prints its errors unless told otherwise. A
- * program that uses it loads no HDF5 plugins. */
+ * program that uses it loads HDF5 plugins only through ls_h5_load_filter. */
 #ifndef LOCKSTEP_H5_H
 #define LOCKSTEP_H5_H
 
@@ -23,9 +23,17 @@ void ls_h5_error(ls_error *error, ls_status status, const char *format, ...) LS_
 hid_t ls_h5_open(const char *path, ls_error *error);
 hid_t ls_h5_create(const char *path, ls_error *error);
 
+/* A new access list, for links or data sets, that follows no external link but sets `*met`. */
+hid_t ls_h5_access_inside(bool *met);
+
 /* Refuses a data set that is missing, is behind an external link or keeps its elements in other
  * files. The message names the data set; the caller adds the file. */
 hid_t ls_h5_open_dataset(hid_t file, const char *name, ls_error *error);
+
+/* Whether data with this filter can now be read. Beside HDF5's own there are h5py's lzf, and the
+ * plugins in the directories of HDF5_PLUGIN_PATH. */
+bool ls_h5_load_filter(H5Z_filter_t filter);
+enum { LS_H5_FILTER_LZF = 32000 };
 
 /* Of an open file, in bytes; 0 if it cannot be found. */
 int64_t ls_h5_size(hid_t file);

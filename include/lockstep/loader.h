@@ -13,7 +13,8 @@ typedef struct ls_loader_options {
     uint64_t seed;
     bool shuffle;
     int64_t shuffle_block;
-    int64_t batch; /* samples a step over all ranks; to evaluate, the whole selection */
+    bool images_in_order; /* under captions that are sorted: see `places` in ls_batch */
+    int64_t batch;        /* samples a step over all ranks; to evaluate, the whole selection */
     int32_t micro_batch;
     int32_t rank, ranks;
     int32_t threads;             /* 0 chooses */
@@ -23,9 +24,16 @@ typedef struct ls_loader_options {
 } ls_loader_options;
 
 /* Nothing is read before the first ls_loader_next, and threads sleep once they are a few
- * micro-batches ahead. */
+ * micro-batches ahead. Shards whose samples have no checksums are shared out among the ranks, and
+ * checked whole by the time that half as many samples as the data set has were dealt. */
 ls_loader *ls_loader_create(const ls_loader_options *options, ls_error *error);
 void ls_loader_destroy(ls_loader *loader);
+
+/* The bytes that such a loader allocates, apart from ls_dataset_memory. Where images vary in size,
+ * its threads' buffers are an estimate. 0 for options that ls_loader_create refuses. */
+int64_t ls_loader_memory(const ls_loader_options *options);
+/* Likewise, the threads that it starts. */
+int ls_loader_threads(const ls_loader_options *options);
 
 ls_sample_shape ls_loader_shape(const ls_loader *loader);
 

@@ -1,21 +1,24 @@
 /* A converted split: the shards DIR/SPLIT-NNNNN.h5 and, written last, the manifest DIR/SPLIT.json.
  *
  * A shard of N >= 1 samples holds these HDF5 data sets, contiguous and little-endian:
- *   /labels   int32 [N]
+ *   /labels     int32 [N]
  * and either, for raw pixels,
- *   /images   uint8 or float32 [N, H, W, C]
- * or, for JPEG and PNG files as they were,
- *   /encoded  uint8 [bytes]
- *   /offsets  int64 [N + 1]; sample i is encoded[offsets[i] : offsets[i + 1]]
+ *   /images     uint8 or float32 [N, H, W, C]
+ * or, for image files as they were,
+ *   /encoded    uint8 [bytes]
+ *   /offsets    int64 [N + 1]; sample i is encoded[offsets[i] : offsets[i + 1]]
+ * and, if the manifest gives the shard an `index`,
+ *   /checksums  uint32 [N]: each sample's ls_sample_checksum, XOR the index's key
  *
  * The manifest:
  *   {"format": "lockstep-data", "version": 1,
  *    "storage": "raw" or "encoded", "shape": [H, W, C], "type": "uint8" or "float32",
  *    "exif_orientation": "none", "applied" or "on_decode",
- *    "samples": N, "classes": ["cat", "dog"], "class_counts": [N0, N1],
- *    "shards": [{"file": "train-00000.h5", "samples": N, "bytes": B, "xxh3": "16 hex digits"}]}
+ *    "samples": N, "classes": ["cat", "dog"], "class_counts": [N0, N1], "first_label": 0 or 1,
+ *    "shards": [{"file": "train-00000.h5", "samples": N, "bytes": B, "xxh3": "16 hex digits",
+ *                "index": {"labels": P, "checksums": P, "offsets": P, "payload": P, "key": K}}]}
  * Encoded storage has no `type`, and has `shape` only if every image decodes to the same one.
- * Readers ignore keys that they do not know.
+ * `first_label` and `index` may be absent. Readers ignore keys that they do not know.
  *
  * A split with captions has the same shards, whose `samples` are images and whose labels mean
  * nothing. Its storage may also be "regions": as "encoded", but each sample is little-endian
@@ -40,6 +43,7 @@ enum {
 #define LS_SHARD_IMAGES "images"
 #define LS_SHARD_ENCODED "encoded"
 #define LS_SHARD_OFFSETS "offsets"
+#define LS_SHARD_CHECKSUMS "checksums"
 
 /* Of N images and C captions. Each array of offsets cuts up the one after it. */
 typedef enum ls_caption_array {
@@ -67,11 +71,22 @@ typedef enum ls_exif_policy {
     LS_EXIF_ON_DECODE, /* images keep their tag and are turned upright whenever they are decoded */
 } ls_exif_policy;
 
+typedef enum ls_first_label { LS_FIRST_UNKNOWN, LS_FIRST_0, LS_FIRST_1 } ls_first_label;
+
+/* Where a shard's arrays start, in bytes, so that it is read without HDF5. Zeroed if it has none.
+ */
+typedef struct ls_shard_index {
+    int64_t labels, checksums, offsets;
+    int64_t payload; /* /images or /encoded */
+    uint32_t key; /* of the content, so that another shard in this one's place fails its checks */
+} ls_shard_index;
+
 typedef struct ls_shard_entry {
     char *file; /* a name in the manifest's directory */
     int64_t samples;
     int64_t bytes;     /* of the whole file */
     uint64_t checksum; /* ls_shard_checksum */
+    ls_shard_index index;
 } ls_shard_entry;
 
 /* Starts zeroed. All of its arrays and strings are the kind that free() takes. */
@@ -80,9 +95,10 @@ typedef struct ls_manifest {
     bool regions;          /* `encoded` is then set too, as the shards have offsets */
     ls_sample_shape shape; /* when encoded: RGB of u8, and 0 x 0 unless all have one size */
     ls_exif_policy exif;
-    int64_t samples;       /* the sum over the shards, and over the classes */
-    ls_names classes;      /* UTF-8 */
-    int64_t *class_counts; /* one a class */
+    int64_t samples;            /* the sum over the shards, and over the classes */
+    ls_names classes;           /* UTF-8 */
+    int64_t *class_counts;      /* one a class */
+    ls_first_label first_label; /* the source's number for class 0, for later splits to do alike */
     struct {
         ls_shard_entry *items;
         int count;
@@ -103,5 +119,12 @@ void ls_manifest_clear(ls_manifest *manifest);
 
 /* The size of a file, and the 64-bit XXH3 of its bytes (what `xxhsum -H3` prints). */
 bool ls_shard_checksum(const char *path, int64_t *bytes, uint64_t *checksum, ls_error *error);
+
+/* The low 32 bits of the 64-bit XXH3 of a sample's bytes, seeded with its label. */
+uint32_t ls_sample_checksum(const void *data, size_t size, int32_t label);
+
+/* An entry's `index` as the manifest has it; NULL stands for none. Parsing needs `bytes`. */
+struct json_t *ls_shard_index_json(ls_shard_index index);
+bool ls_shard_index_parse(ls_shard_entry *entry, const struct json_t *index);
 
 #endif

@@ -50,15 +50,36 @@ typedef struct ls_splits {
     ls_selection train, val, test;
     ls_caption_facts captions; /* zero without captions */
     ls_names vocabulary;       /* likewise; it belongs to the data sets */
+    int32_t classes;           /* that the first split asks of a model */
+    bool stored_labels;        /* private: a plain file's labels never count from 1 */
 } ls_splits;
 
 /* Opens whichever of data.train, data.val and data.test are set, and applies val_fraction,
  * train_samples and val_samples. Without data.val, validation samples are drawn from the training
- * set and do not train. Converted splits that disagree in kind, class names or vocabulary are
- * refused. With captions, all three settings count images. */
+ * set and do not train. Splits that disagree in kind or vocabulary are refused. With captions,
+ * all three settings count images. */
 bool ls_splits_open(ls_splits *splits, const ls_data_settings *data, uint64_t seed,
                     ls_error *error);
 void ls_splits_close(ls_splits *splits);
+
+/* ls_dataset_check_sizes of each. */
+bool ls_splits_check_files(const ls_splits *splits, int rank, int ranks, ls_error *error);
+
+/* Numbers every split's labels for a model with so many classes, and refuses those that it cannot
+ * give. `trained` are the names of its classes, of which there may be none, or is NULL for those of
+ * the first split. Plain files then count from 1, and get those names, if no label is 0 and the
+ * greatest is `classes`. Call it once, before any loader is made. */
+bool ls_splits_fit_labels(ls_splits *splits, int32_t classes, const ls_names *trained,
+                          ls_error *error);
+
+/* Refuses what would train to a wrong result: a validation or test split that is the training
+ * split, and an order that leaves the samples of a class together. One rank is enough. */
+bool ls_splits_check_training(const ls_splits *splits, const ls_data_settings *data,
+                              ls_error *error);
+
+/* ls_dataset_memory and ls_dataset_drop_cache, of all. */
+int64_t ls_splits_memory(const ls_splits *splits);
+void ls_splits_drop_caches(ls_splits *splits);
 
 typedef struct ls_order {
     uint64_t seed;

@@ -6,38 +6,26 @@
 
 #include <inttypes.h>
 
-/* By all ranks together, or one each if they are more. */
-enum { SAMPLES_TRIED = 64 };
-
-/* Spread over the split, and so over its shards. */
-static bool read_some(const ls_selection *selection, const ls_peers *peers, ls_error *error) {
-    int64_t tries = ls_max(SAMPLES_TRIED, peers->ranks);
-    ls_sample sample = {0};
-    bool ok = true;
-    for (int64_t i = peers->rank; ok && selection->samples && i < tries; i += peers->ranks)
-        ok = ls_dataset_read(
-            selection->dataset,
-            ls_selection_index(selection, i * (selection->samples - 1) / (tries - 1)), &sample,
-            error);
-    ls_sample_clear(&sample);
-    return ok;
-}
-
 void ls_check_data(ls_checkup *checkup) {
     ls_session *session = checkup->session;
     const ls_selection *selections = session->selections;
     const ls_peers *peers = ls_dist_peers(session->dist);
     ls_error error;
     bool ok = ls_session_for_training(session, peers->ranks, &error);
-    for (ls_split split = 0; ok && split < LS_SPLITS; split++)
-        ok = ls_dist_agree(session->dist, read_some(&selections[split], peers, &error), &error);
+    for (ls_split split = 0; ok && split < LS_SPLITS; split++) {
+        ls_dataset *dataset = selections[split].dataset;
+        if (dataset && (split == LS_SPLIT_TRAIN || dataset != selections[LS_SPLIT_TRAIN].dataset))
+            ok = ls_dist_agree(session->dist,
+                               ls_dataset_verify(dataset, peers->rank, peers->ranks, &error),
+                               &error);
+    }
     checkup->data_opened = ls_checkup_expect(
         checkup, ok, &error,
         "correct the recipe, or put the data at the same path on every node; 'lockstep-data "
-        "verify' checks all of it");
+        "verify' names every damaged shard");
     if (ok)
         ls_checkup_find(checkup, LS_GRADE_OK, NULL,
-                        "opens on every rank: %" PRId64 " training, %" PRId64
+                        "opens on every rank, and is whole: %" PRId64 " training, %" PRId64
                         " validation and %" PRId64 " test samples",
                         selections[LS_SPLIT_TRAIN].samples, selections[LS_SPLIT_VAL].samples,
                         selections[LS_SPLIT_TEST].samples);

@@ -1,6 +1,7 @@
 #include "array.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 /* HDF5 takes some kilobytes for each chunk that one read touches, however small the chunk. */
@@ -30,6 +31,22 @@ bool ls_stored_open(ls_stored_array *array, hid_t file, const char *name, ls_err
 void ls_stored_close(const ls_stored_array *array) {
     ls_h5_close(array->type);
     ls_h5_close(array->id);
+}
+
+/* h5py stores booleans as an enumeration. */
+bool ls_stored_is_numeric(const ls_stored_array *array) {
+    H5T_class_t kind = H5Tget_class(array->type);
+    return kind == H5T_INTEGER || kind == H5T_FLOAT || kind == H5T_ENUM;
+}
+
+ls_shape_text ls_stored_shape(const ls_stored_array *array) {
+    ls_shape_text shape = {"[]"};
+    for (int i = 0; i < array->rank; i++) {
+        size_t end = strlen(shape.text) - 1;
+        snprintf(shape.text + end, sizeof shape.text - end, "%s%" PRIu64 "]", i ? ", " : "",
+                 (uint64_t)array->sizes[i]);
+    }
+    return shape;
 }
 
 int64_t ls_stored_offset(const ls_stored_array *array, hid_t type) {

@@ -19,6 +19,15 @@ typedef struct ls_stored_array {
 bool ls_stored_open(ls_stored_array *array, hid_t file, const char *name, ls_error *error);
 void ls_stored_close(const ls_stored_array *array);
 
+bool ls_stored_is_numeric(const ls_stored_array *array);
+
+/* As "[100, 8, 8]". */
+typedef struct ls_shape_text {
+    char text[96];
+} ls_shape_text;
+
+ls_shape_text ls_stored_shape(const ls_stored_array *array);
+
 /* Where the elements start if the file holds all of them as memory would, or else -1. */
 int64_t ls_stored_offset(const ls_stored_array *array, hid_t type);
 

@@ -3,6 +3,7 @@
 #include "caption_file.h"
 #include "lockstep/file.h"
 #include "lockstep/memory.h"
+#include "lockstep/names.h"
 #include "shard.h"
 
 #include <errno.h>
@@ -12,15 +13,14 @@
 #include <xxhash.h>
 
 enum {
-    MAX_INDEXED_SAMPLES = 4 << 20, /* labels and offsets of so many take 48 MB */
+    MAX_INDEXED_SAMPLES = 4 << 20, /* labels, checksums and offsets of so many take 64 MB */
     PROBE_BYTES = 1 << 20,
     PROBES = 64,
-    LABELS_A_READ = 4096,
 };
 
 struct ls_dataset {
     ls_shard_context context;
-    char *path;
+    char *path, *manifest_path;
     ls_manifest manifest;
     ls_shard *shards;
     int shard_count;
@@ -32,10 +32,11 @@ static uint64_t hash_numbers(uint64_t hash, uint64_t first, uint64_t second) {
     return XXH3_64bits_withSeed(numbers, sizeof numbers, hash);
 }
 
-static bool reserve_shards(ls_dataset *dataset, int count, ls_error *error) {
+static bool reserve_shards(ls_dataset *dataset, int count, bool shuffled, ls_error *error) {
     dataset->shards = ls_alloc((size_t)count, sizeof(ls_shard), error);
     int files = count + (dataset->manifest.captions.file != NULL);
-    dataset->context.descriptors = dataset->shards ? ls_descriptors_create(files, error) : NULL;
+    dataset->context.descriptors =
+        dataset->shards ? ls_descriptors_create(files, shuffled, error) : NULL;
     return dataset->context.descriptors != NULL;
 }
 
@@ -82,10 +83,16 @@ static bool open_captions(ls_dataset *dataset, const char *path, ls_error *error
            ls_caption_file_load(file, manifest, error);
 }
 
-static bool open_converted(ls_dataset *dataset, const char *path, ls_error *error) {
+static void choose_what_to_keep(ls_shard_context *context, int64_t cache_bytes) {
+    context->caches = context->info.bytes <= cache_bytes;
+    context->keep_index = context->caches || context->info.samples <= MAX_INDEXED_SAMPLES;
+}
+
+static bool open_converted(ls_dataset *dataset, ls_dataset_options options, ls_error *error) {
+    const char *path = dataset->manifest_path;
     ls_manifest *manifest = &dataset->manifest;
     if (!ls_manifest_read(manifest, path, error) ||
-        !reserve_shards(dataset, manifest->shards.count, error))
+        !reserve_shards(dataset, manifest->shards.count, options.shuffled, error))
         return false;
     ls_dataset_info *info = &dataset->context.info;
     *info = (ls_dataset_info){.classes = manifest->classes.count,
@@ -98,16 +105,21 @@ static bool open_converted(ls_dataset *dataset, const char *path, ls_error *erro
     for (int i = 0; i < info->classes; i++)
         if (manifest->class_counts[i] > 0)
             dataset->context.used_classes = i + 1;
+    /* Where the shards cannot all stay open, the cache takes each whole and so opens it once. */
+    bool whole = options.shuffled &&
+                 manifest->shards.count > ls_descriptors_capacity(dataset->context.descriptors);
     for (int i = 0; i < manifest->shards.count; i++) {
         const ls_shard_entry *entry = &manifest->shards.items[i];
-        char *file = path_beside(path, entry, error);
-        if (!add_shard(dataset, file, entry->samples) ||
-            !check_size(file, entry->bytes, path, error))
+        ls_shard *shard = add_shard(dataset, path_beside(path, entry, error), entry->samples);
+        if (!shard)
             return false;
+        shard->entry = entry;
+        shard->unit_rows = whole ? entry->samples : 1;
         info->bytes += entry->bytes;
         info->fingerprint =
             hash_numbers(info->fingerprint, (uint64_t)entry->samples, entry->checksum);
     }
+    choose_what_to_keep(&dataset->context, options.cache_bytes);
     return !manifest->captions.file || open_captions(dataset, path, error);
 }
 
@@ -133,28 +145,42 @@ static bool fingerprint_plain(ls_dataset *dataset, const int32_t *labels, ls_err
     return ok;
 }
 
-/* The cache only saves time, so a set for which there is no room is read without one. */
-static void choose_what_to_keep(ls_shard_context *context, int64_t cache_bytes) {
-    if (context->info.bytes > 0 && context->info.bytes <= cache_bytes)
-        context->cache = malloc((size_t)context->info.bytes);
-    context->keep_index = context->cache || context->info.samples <= MAX_INDEXED_SAMPLES;
-}
-
-static bool open_plain(ls_dataset *dataset, int64_t cache_bytes, ls_error *error) {
+/* The file is the first `length` characters of the set's path, and the rest is a group in it. */
+static bool open_plain(ls_dataset *dataset, size_t length, ls_dataset_options options,
+                       ls_error *error) {
     ls_plain_file plain;
-    char *path = ls_format(error, "%s", dataset->path);
-    if (!path || !reserve_shards(dataset, 1, error) || !ls_plain_open(path, &plain, error)) {
+    char *path = ls_format(error, "%.*s", (int)length, dataset->path);
+    if (!path || !reserve_shards(dataset, 1, false, error) ||
+        !ls_plain_open(path, dataset->path + length, options, &plain, error)) {
         free(path);
         return false;
     }
     dataset->context.info =
         (ls_dataset_info){.classes = plain.classes,
+                          .least_label = plain.least_label,
+                          .one_hot = plain.one_hot,
                           .shape = plain.shape,
                           .bytes = plain.samples * (int64_t)ls_sample_size(plain.shape)};
     dataset->context.used_classes = plain.classes;
     ls_shard_adopt(add_shard(dataset, path, plain.samples), &plain);
-    choose_what_to_keep(&dataset->context, cache_bytes);
+    choose_what_to_keep(&dataset->context, options.cache_bytes);
     return fingerprint_plain(dataset, plain.labels, error);
+}
+
+/* How much of the path names a file, or 0. */
+static size_t file_length(char *path) {
+    for (size_t length = strlen(path); length > 0; length--) {
+        char next = path[length];
+        if (next && next != '/')
+            continue;
+        struct stat status;
+        path[length] = '\0';
+        bool exists = stat(path, &status) == 0;
+        path[length] = next;
+        if (exists || errno != ENOTDIR)
+            return exists && !S_ISDIR(status.st_mode) ? length : 0;
+    }
+    return 0;
 }
 
 static bool refuse_missing(const char *path, ls_error *error) {
@@ -177,33 +203,49 @@ static bool refuse_missing(const char *path, ls_error *error) {
                      strerror(cause), path);
 }
 
-static bool open_any(ls_dataset *dataset, int64_t cache_bytes, ls_error *error) {
+static bool open_any(ls_dataset *dataset, ls_dataset_options options, ls_error *error) {
     const char *path = dataset->path;
     const char *dot = strrchr(path, '.');
     bool names_manifest = dot && strcmp(dot, ".json") == 0;
-    struct stat status;
-    if (!names_manifest && stat(path, &status) == 0 && !S_ISDIR(status.st_mode))
-        return open_plain(dataset, cache_bytes, error);
+    size_t length = names_manifest ? 0 : file_length(dataset->path);
+    if (length)
+        return open_plain(dataset, length, options, error);
     char *manifest = ls_format(error, "%s%s", path, names_manifest ? "" : ".json");
-    bool ok = manifest &&
-              (names_manifest || ls_file_exists(manifest) || refuse_missing(path, error)) &&
-              open_converted(dataset, manifest, error);
-    free(manifest);
-    choose_what_to_keep(&dataset->context, cache_bytes);
-    return ok;
+    dataset->manifest_path = manifest;
+    return manifest &&
+           (names_manifest || ls_file_exists(manifest) || refuse_missing(path, error)) &&
+           open_converted(dataset, options, error);
 }
 
-ls_dataset *ls_dataset_open(const char *path, int64_t cache_bytes, ls_error *error) {
+ls_dataset *ls_dataset_open_with(const char *path, ls_dataset_options options, ls_error *error) {
     ls_dataset *dataset = ls_alloc(1, sizeof *dataset, error);
     if (!dataset)
         return NULL;
     dataset->path = ls_format(error, "%s", path);
-    if (!dataset->path || !open_any(dataset, cache_bytes, error)) {
+    if (!dataset->path || !open_any(dataset, options, error)) {
         ls_dataset_close(dataset);
         return NULL;
     }
     dataset->context.info.path = dataset->path;
     return dataset;
+}
+
+bool ls_dataset_check_sizes(const ls_dataset *dataset, int rank, int ranks, ls_error *error) {
+    for (int64_t i = rank; i < dataset->manifest.shards.count; i += ranks) {
+        const ls_shard *shard = &dataset->shards[i];
+        if (!check_size(shard->path, shard->entry->bytes, dataset->manifest_path, error))
+            return false;
+    }
+    return true;
+}
+
+ls_dataset *ls_dataset_open(const char *path, int64_t cache_bytes, ls_error *error) {
+    ls_dataset *dataset =
+        ls_dataset_open_with(path, (ls_dataset_options){.cache_bytes = cache_bytes}, error);
+    if (!dataset || ls_dataset_check_sizes(dataset, 0, 1, error))
+        return dataset;
+    ls_dataset_close(dataset);
+    return NULL;
 }
 
 void ls_dataset_close(ls_dataset *dataset) {
@@ -214,7 +256,10 @@ void ls_dataset_close(ls_dataset *dataset) {
     ls_caption_file_clear(&dataset->caption_file);
     ls_descriptors_destroy(dataset->context.descriptors);
     ls_manifest_clear(&dataset->manifest);
+    ls_names_clear(&dataset->context.names);
+    free(dataset->context.numbers);
     free(dataset->context.cache);
+    free(dataset->manifest_path);
     free(dataset->shards);
     free(dataset->path);
     free(dataset);
@@ -224,31 +269,22 @@ const ls_dataset_info *ls_dataset_describe(const ls_dataset *dataset) {
     return &dataset->context.info;
 }
 
-static bool check_shard_labels(ls_shard *shard, int64_t classes, ls_error *error) {
-    int32_t labels[LABELS_A_READ];
-    for (int64_t row = 0; row < shard->samples; row += LABELS_A_READ) {
-        int count = (int)ls_min(LABELS_A_READ, shard->samples - row);
-        if (!ls_shard_read_labels(shard, row, count, labels, error))
-            return false;
-        for (int i = 0; i < count; i++)
-            if (labels[i] >= classes)
-                return ls_refuse(error,
-                                 "%s: sample %" PRId64 " has label %d, but the model has %" PRId64
-                                 " classes (0 to %" PRId64 ")",
-                                 shard->path, row + i, labels[i], classes, classes - 1);
-    }
-    return true;
+ls_shard *ls_dataset_shards(ls_dataset *dataset, int *count) {
+    *count = dataset->shard_count;
+    return dataset->shards;
 }
 
-bool ls_dataset_check_labels(ls_dataset *dataset, int64_t classes, ls_error *error) {
-    if (dataset->context.info.captions)
-        return true;
-    for (int i = 0; dataset->context.used_classes > classes && i < dataset->shard_count; i++)
-        if (!check_shard_labels(&dataset->shards[i], classes, error))
-            return false;
-    return dataset->context.used_classes <= classes ||
-           ls_refuse(error, "%s: the manifest counts samples of class %d, but no shard has one",
-                     dataset->path, dataset->context.used_classes - 1);
+int64_t ls_dataset_memory(const ls_dataset *dataset) {
+    const ls_shard_context *context = &dataset->context;
+    int64_t bytes = context->caches ? context->info.bytes : 0;
+    for (int i = 0; i < dataset->shard_count; i++)
+        bytes += ls_shard_memory(&dataset->shards[i]);
+    return bytes;
+}
+
+void ls_dataset_drop_cache(ls_dataset *dataset) {
+    dataset->context.caches = false;
+    free(atomic_exchange(&dataset->context.cache, NULL));
 }
 
 static ls_shard *find_shard(const ls_dataset *dataset, int64_t index) {
@@ -275,6 +311,11 @@ int ls_dataset_read_run(ls_dataset *dataset, int64_t first, int count, ls_sample
 
 bool ls_dataset_read(ls_dataset *dataset, int64_t index, ls_sample *sample, ls_error *error) {
     return ls_dataset_read_run(dataset, index, 1, sample, error) == 1;
+}
+
+bool ls_dataset_read_label(ls_dataset *dataset, int64_t index, int32_t *label, ls_error *error) {
+    ls_shard *shard = find_shard(dataset, index);
+    return ls_shard_read_labels(shard, index - shard->first, 1, label, error);
 }
 
 void ls_sample_clear(ls_sample *sample) {

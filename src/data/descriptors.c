@@ -9,10 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/select.h>
 #include <unistd.h>
 
-/* A run has up to three splits open, and MPI needs descriptors too. */
-enum { SHARE_OF_LIMIT = 8, MAX_OPEN = 4096 };
+/* A run has one shuffled split and up to two others, and MPI needs descriptors too. */
+enum { SHUFFLED_SHARE = 2, ORDERED_SHARE = 16, MAX_OPEN = 16384 };
 
 typedef struct entry {
     bool open;
@@ -25,16 +26,30 @@ struct ls_descriptors {
     entry *files;
     entry **ring; /* the open ones, replaced in turn */
     int capacity, next;
+    bool raised;
 };
 
-ls_descriptors *ls_descriptors_create(int files, ls_error *error) {
+/* The limit on open files, raised towards `wanted` if it is lower. */
+static int64_t raise_limit(ls_descriptors *pool, rlim_t wanted) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    struct rlimit higher = {wanted + FD_SETSIZE, limit.rlim_max};
+    higher.rlim_cur = higher.rlim_cur < limit.rlim_max ? higher.rlim_cur : limit.rlim_max;
+    pool->raised = limit.rlim_cur < wanted && limit.rlim_cur < higher.rlim_cur &&
+                   setrlimit(RLIMIT_NOFILE, &higher) == 0;
+    rlim_t now = pool->raised ? higher.rlim_cur : limit.rlim_cur;
+    return now < INT32_MAX ? (int64_t)now : INT32_MAX;
+}
+
+ls_descriptors *ls_descriptors_create(int files, bool shuffled, ls_error *error) {
     ls_descriptors *pool = ls_alloc(1, sizeof *pool, error);
     if (!pool)
         return NULL;
     pthread_mutex_init(&pool->mutex, NULL);
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    pool->capacity = (int)ls_max(1, ls_min(MAX_OPEN, (int64_t)(limit.rlim_cur / SHARE_OF_LIMIT)));
+    int64_t wanted = ls_min(files, MAX_OPEN);
+    int64_t limit = raise_limit(pool, shuffled ? (rlim_t)wanted * SHUFFLED_SHARE : 0);
+    pool->capacity =
+        (int)ls_max(1, ls_min(wanted, limit / (shuffled ? SHUFFLED_SHARE : ORDERED_SHARE)));
     pool->files = ls_alloc((size_t)files, sizeof(entry), error);
     pool->ring = ls_alloc((size_t)pool->capacity, sizeof(entry *), error);
     if (!pool->files || !pool->ring) {
@@ -54,6 +69,21 @@ void ls_descriptors_destroy(ls_descriptors *pool) {
     free(pool->files);
     free(pool->ring);
     free(pool);
+}
+
+int ls_descriptors_capacity(const ls_descriptors *pool) {
+    return pool->capacity;
+}
+
+/* The usual soft limit is there for libraries that call select(), so these keep the low numbers. */
+static int open_file(const ls_descriptors *pool, const char *path) {
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    int high =
+        descriptor >= 0 && pool->raised ? fcntl(descriptor, F_DUPFD_CLOEXEC, FD_SETSIZE) : -1;
+    if (high < 0)
+        return descriptor;
+    close(descriptor);
+    return high;
 }
 
 /* The file's descriptor, or -1 if it is not open. */
@@ -93,7 +123,7 @@ static void keep(ls_descriptors *pool, entry *file, int descriptor) {
 bool ls_descriptors_read(ls_descriptors *pool, int file, const char *path, void *data, size_t size,
                          int64_t offset, ls_error *error) {
     int borrowed = borrow(pool, &pool->files[file]);
-    int descriptor = borrowed >= 0 ? borrowed : open(path, O_RDONLY | O_CLOEXEC);
+    int descriptor = borrowed >= 0 ? borrowed : open_file(pool, path);
     if (descriptor < 0) {
         ls_error_set(error, errno == ENOENT || errno == EACCES ? LS_BAD_INPUT : LS_FAILED, "%s: %s",
                      path, strerror(errno));

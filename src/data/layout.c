@@ -43,20 +43,24 @@ static bool locate_shard(hid_t file, const ls_manifest *manifest, int64_t sample
                              4,
                              {samples, shape.height, shape.width, shape.channels}};
     int64_t count;
-    if (!locate(file, labels, &layout->labels, &count, error))
+    if (!locate(file, labels, &layout->index.labels, &count, error))
         return false;
     if (manifest->encoded)
-        return locate(file, offsets, &layout->offsets, &count, error) &&
-               locate(file, encoded, &layout->payload, &layout->payload_size, error);
+        return locate(file, offsets, &layout->index.offsets, &count, error) &&
+               locate(file, encoded, &layout->index.payload, &layout->payload_size, error);
     layout->payload_size = samples * (int64_t)ls_sample_size(shape);
-    return locate(file, images, &layout->payload, &count, error);
+    return locate(file, images, &layout->index.payload, &count, error);
 }
 
-bool ls_layout_of_shard(const char *path, const ls_manifest *manifest, int64_t samples,
+bool ls_layout_of_shard(const char *path, const ls_manifest *manifest, const ls_shard_entry *entry,
                         ls_layout *layout, ls_error *error) {
+    if (entry->index.checksums) {
+        *layout = (ls_layout){entry->index, entry->bytes - entry->index.payload};
+        return true;
+    }
     ls_h5_lock();
     hid_t file = ls_h5_open(path, error);
-    bool ok = file >= 0 && (locate_shard(file, manifest, samples, layout, error) ||
+    bool ok = file >= 0 && (locate_shard(file, manifest, entry->samples, layout, error) ||
                             ls_context(error, "%s", path));
     ls_h5_close(file);
     ls_h5_unlock();
@@ -84,6 +88,12 @@ static bool locate_captions(hid_t file, const ls_manifest *manifest, ls_caption_
 
 bool ls_layout_of_captions(const char *path, const ls_manifest *manifest, ls_caption_layout *layout,
                            ls_error *error) {
+    int64_t bytes;
+    uint64_t checksum;
+    if (!ls_shard_checksum(path, &bytes, &checksum, error))
+        return false;
+    if (checksum != manifest->captions.checksum)
+        return ls_refuse(error, "%s: its content " LS_DAMAGED, path);
     ls_h5_lock();
     hid_t file = ls_h5_open(path, error);
     bool ok = file >= 0 &&

@@ -2,6 +2,7 @@
  * of the oldest one that is unfinished, so memory does not grow with the number of threads. */
 #include "lockstep/loader.h"
 
+#include "audit.h"
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 #include "lockstep/thread.h"
@@ -20,10 +21,12 @@ enum {
     ALIGNMENT = 64,
     SMALL_IMAGE_BYTES = 16 << 10,
     MAX_AUTO_THREADS = 16,
+    TYPICAL_IMAGE_BYTES = 4 << 20, /* decoded, where sizes vary */
 };
 
 typedef struct slot {
     ls_job job;
+    double audited; /* the part of the audit that is done before this is given */
     int32_t pieces, claimed, finished;
     int32_t failed_piece; /* the first, so that the error does not depend on timing; or `pieces` */
     ls_error error;
@@ -39,6 +42,7 @@ typedef struct thread {
 struct ls_loader {
     ls_loader_options options; /* `epoch` and `position` move on: they are the step being opened */
     ls_sample_shape shape;
+    ls_audit *audit;
     thread *threads;
     void *memory;
     slot *slots;
@@ -67,6 +71,12 @@ static bool is_idle(const ls_loader *loader) {
     return ls_deal_count(deal_at(&loader->options, 0)) == 0;
 }
 
+/* The first so many ranks are dealt micro-batches. */
+static int32_t busy_ranks(const ls_loader_options *options) {
+    return (int32_t)ls_min(options->ranks,
+                           ls_divide_up(deal_at(options, 0).samples, options->micro_batch));
+}
+
 static slot *open_slot(ls_loader *loader, const ls_worker *worker) {
     ls_loader_options *at = &loader->options;
     ls_deal deal = deal_at(at, at->position);
@@ -85,6 +95,8 @@ static slot *open_slot(ls_loader *loader, const ls_worker *worker) {
     next->job.samples = ls_deal_size(deal, loader->turn++);
     next->pieces = next->failed_piece = ls_worker_pieces(worker, next->job.samples);
     next->claimed = next->finished = 0;
+    next->audited = 2.0 * (double)loader->opened * at->micro_batch * busy_ranks(at) /
+                    (double)ls_dataset_describe(at->selection.dataset)->samples;
     ls_worker_begin(worker, &next->job);
     return next;
 }
@@ -109,7 +121,8 @@ static void *work(void *argument) {
         }
         int32_t piece = found->claimed++;
         pthread_mutex_unlock(&loader->mutex);
-        bool ok = ls_worker_make(self->worker, &found->job, piece, &error);
+        bool ok = ls_worker_make(self->worker, &found->job, piece, &error) &&
+                  (piece > 0 || ls_audit_advance(loader->audit, found->audited, &error));
         pthread_mutex_lock(&loader->mutex);
         if (!ok && piece < found->failed_piece) {
             found->failed_piece = piece;
@@ -152,7 +165,8 @@ bool ls_loader_next(ls_loader *loader, ls_batch *batch, ls_error *error) {
                             .ids = next->job.ids,
                             .lengths = next->job.lengths,
                             .words = next->job.words,
-                            .regions = next->job.regions};
+                            .regions = next->job.regions,
+                            .places = next->job.places};
     else
         *error = next->error;
     loader->given += ok;
@@ -160,15 +174,31 @@ bool ls_loader_next(ls_loader *loader, ls_batch *batch, ls_error *error) {
     return ok;
 }
 
-static bool make_slots(ls_loader *loader, ls_error *error) {
-    const ls_loader_options *options = &loader->options;
+/* The bytes of a slot's images, of each of its columns and of all of it. */
+typedef struct ring {
+    int64_t images, column, size;
+    int64_t ahead;
+} ring;
+
+static ring ring_of(const ls_loader_options *options, ls_sample_shape shape) {
     int64_t samples = ls_min(options->micro_batch, deal_at(options, 0).samples);
-    int64_t images = ls_round_up(samples * (int64_t)ls_sample_size(loader->shape), ALIGNMENT);
+    int64_t images = ls_round_up(samples * (int64_t)ls_sample_size(shape), ALIGNMENT);
     int64_t column = ls_round_up(samples * (int64_t)sizeof(int32_t), ALIGNMENT);
     bool regions = ls_dataset_describe(options->selection.dataset)->regions;
     bool captions = options->selection.captions != NULL;
-    size_t size = (size_t)(images + column * (captions ? 4 + LS_MAX_WORDS : 2 + regions));
-    loader->ahead = ls_max(MIN_AHEAD, ls_min(MAX_AHEAD, AHEAD_BYTES / (int64_t)size));
+    int64_t size = images + column * (captions ? 4 + LS_MAX_WORDS : 2 + regions);
+    return (ring){images, column, size, ls_max(MIN_AHEAD, ls_min(MAX_AHEAD, AHEAD_BYTES / size))};
+}
+
+static bool make_slots(ls_loader *loader, ls_error *error) {
+    const ls_loader_options *options = &loader->options;
+    bool regions = ls_dataset_describe(options->selection.dataset)->regions;
+    bool captions = options->selection.captions != NULL;
+    ring slots = ring_of(options, loader->shape);
+    int64_t column = slots.column;
+    size_t size = (size_t)slots.size;
+    loader->ahead = slots.ahead;
+    bool places = captions && !regions && options->images_in_order;
     size_t count = (size_t)(HELD + loader->ahead);
     const ls_host_allocator *allocator = &options->allocator;
     loader->slots = ls_alloc(count, sizeof(slot), error);
@@ -178,11 +208,12 @@ static bool make_slots(ls_loader *loader, ls_error *error) {
         return false;
     for (size_t i = 0; i < count; i++) {
         uint8_t *start = (uint8_t *)loader->memory + i * size;
-        uint8_t *columns = start + images;
+        uint8_t *columns = start + slots.images;
         loader->slots[i].job = (ls_job){.images = start,
                                         .labels = (void *)columns,
                                         .ids = (void *)(columns + column),
                                         .regions = regions ? (void *)(columns + 2 * column) : NULL,
+                                        .places = places ? (void *)(columns + 2 * column) : NULL,
                                         .lengths = captions ? (void *)(columns + 3 * column) : NULL,
                                         .words = captions ? (void *)(columns + 4 * column) : NULL};
     }
@@ -190,18 +221,24 @@ static bool make_slots(ls_loader *loader, ls_error *error) {
 }
 
 /* Small raw images need little more than copying. Others get all of the rank's cores. */
-static int32_t choose_threads(const ls_loader *loader) {
+static int32_t choose_threads(const ls_loader_options *options, ls_sample_shape shape) {
+    if (options->threads)
+        return options->threads;
     cpu_set_t allowed;
     int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                     : MAX_AUTO_THREADS;
-    bool light = !ls_dataset_describe(loader->options.selection.dataset)->encoded &&
-                 ls_sample_size(loader->shape) < SMALL_IMAGE_BYTES;
+    bool light = !ls_dataset_describe(options->selection.dataset)->encoded &&
+                 ls_sample_size(shape) < SMALL_IMAGE_BYTES;
     return (int32_t)ls_min(cores, light ? 2 : MAX_AUTO_THREADS);
 }
 
 static bool start_threads(ls_loader *loader, ls_error *error) {
     ls_loader_options *options = &loader->options;
-    options->threads = options->threads ? options->threads : choose_threads(loader);
+    loader->audit =
+        ls_audit_create(options->selection.dataset, options->rank, busy_ranks(options), error);
+    if (!loader->audit)
+        return false;
+    options->threads = choose_threads(options, loader->shape);
     loader->threads = ls_alloc((size_t)options->threads, sizeof(thread), error);
     for (int i = 0; loader->threads && i < options->threads; i++) {
         thread *self = &loader->threads[i];
@@ -258,9 +295,35 @@ void ls_loader_destroy(ls_loader *loader) {
     pthread_cond_destroy(&loader->ready);
     pthread_cond_destroy(&loader->work);
     pthread_mutex_destroy(&loader->mutex);
+    ls_audit_destroy(loader->audit);
     free(loader->threads);
     free(loader->slots);
     free(loader);
+}
+
+static bool has_work(const ls_loader_options *options, ls_sample_shape *shape) {
+    ls_error ignored;
+    return check_options(options, &ignored) && options->selection.samples > 0 &&
+           ls_selection_shape(&options->selection, options->transforms, shape, &ignored);
+}
+
+int ls_loader_threads(const ls_loader_options *options) {
+    ls_sample_shape shape;
+    return has_work(options, &shape) ? choose_threads(options, shape) : 0;
+}
+
+int64_t ls_loader_memory(const ls_loader_options *options) {
+    ls_sample_shape shape;
+    if (!has_work(options, &shape))
+        return 0;
+    ring slots = ring_of(options, shape);
+    int64_t stored = (int64_t)ls_sample_size(options->selection.shape);
+    stored = stored ? stored : TYPICAL_IMAGE_BYTES;
+    int64_t run = ls_max(stored, ls_min(LS_MAX_RUN_BYTES, stored * LS_MAX_RUN_SAMPLES));
+    /* A thread has a run of samples and two images, and each buffer has half as much to spare. */
+    int64_t buffers = (run + 2 * ls_max(stored, (int64_t)ls_sample_size(shape))) * 3 / 2;
+    return (HELD + slots.ahead) * (slots.size + (int64_t)sizeof(slot)) +
+           choose_threads(options, shape) * buffers + LS_AUDIT_PIECE;
 }
 
 ls_sample_shape ls_loader_shape(const ls_loader *loader) {

@@ -117,6 +117,11 @@ static bool get_names(const json_t *root, const char *key, size_t least, ls_name
 static bool parse_classes(ls_manifest *manifest, const json_t *root, ls_error *error) {
     if (!get_names(root, "classes", 1, &manifest->classes, error))
         return false;
+    const json_t *first = json_object_get(root, "first_label");
+    if (first && !is_between(first, 0, 1))
+        return refuse_key("first_label", error);
+    if (first)
+        manifest->first_label = json_integer_value(first) ? LS_FIRST_1 : LS_FIRST_0;
     const json_t *counts = json_object_get(root, "class_counts");
     size_t classes = (size_t)manifest->classes.count;
     if (json_array_size(counts) != classes)
@@ -134,6 +139,28 @@ static bool parse_classes(ls_manifest *manifest, const json_t *root, ls_error *e
     return check_total(manifest, "class_counts", total, error);
 }
 
+bool ls_shard_index_parse(ls_shard_entry *entry, const json_t *index) {
+    static const char *const names[] = {"labels", "checksums", "offsets", "payload", "key"};
+    int64_t values[LS_COUNT(names)] = {0};
+    for (size_t i = 0; index && i < LS_COUNT(names); i++) {
+        const json_t *value = json_object_get(index, names[i]);
+        if (!is_between(value, 0, i + 1 < LS_COUNT(names) ? entry->bytes : UINT32_MAX))
+            return false;
+        values[i] = json_integer_value(value);
+    }
+    entry->index =
+        (ls_shard_index){values[0], values[1], values[2], values[3], (uint32_t)values[4]};
+    return !index || entry->index.checksums > 0;
+}
+
+json_t *ls_shard_index_json(ls_shard_index index) {
+    if (!index.checksums)
+        return NULL;
+    return json_pack("{sI sI sI sI sI}", "labels", (json_int_t)index.labels, "checksums",
+                     (json_int_t)index.checksums, "offsets", (json_int_t)index.offsets, "payload",
+                     (json_int_t)index.payload, "key", (json_int_t)index.key);
+}
+
 static bool parse_shard(ls_shard_entry *shard, const json_t *object, ls_error *error) {
     const char *file = json_string_value(json_object_get(object, "file"));
     if (!file || !*file || strchr(file, '/'))
@@ -147,6 +174,8 @@ static bool parse_shard(ls_shard_entry *shard, const json_t *object, ls_error *e
     if (!shard->file || !get_count(object, "samples", LS_MAX_SAMPLES, &shard->samples, error) ||
         !get_count(object, "bytes", INT64_MAX, &shard->bytes, error))
         return false;
+    if (!ls_shard_index_parse(shard, json_object_get(object, "index")))
+        return refuse_key("index", error);
     /* Each has a label or an offset. So a file of the listed size backs what is allocated for it.
      */
     return shard->samples <= shard->bytes / (int64_t)sizeof(int32_t) ||
@@ -212,8 +241,9 @@ bool ls_manifest_read(ls_manifest *manifest, const char *path, ls_error *error) 
 static json_t *shard_json(const ls_shard_entry *shard) {
     char checksum[CHECKSUM_DIGITS + 1];
     snprintf(checksum, sizeof checksum, "%016" PRIx64, shard->checksum);
-    return json_pack("{ss sI sI ss}", "file", shard->file, "samples", (json_int_t)shard->samples,
-                     "bytes", (json_int_t)shard->bytes, "xxh3", checksum);
+    return json_pack("{ss sI sI ss so*}", "file", shard->file, "samples",
+                     (json_int_t)shard->samples, "bytes", (json_int_t)shard->bytes, "xxh3",
+                     checksum, "index", ls_shard_index_json(shard->index));
 }
 
 bool ls_manifest_write(const ls_manifest *manifest, const char *path, ls_error *error) {
@@ -240,7 +270,10 @@ bool ls_manifest_write(const ls_manifest *manifest, const char *path, ls_error *
             ? json_pack("{so so si sb so}", "shards", shards, "captions",
                         shard_json(&manifest->captions), "max_words", manifest->max_words,
                         "segmented", manifest->segmented, "vocabulary", names)
-            : json_pack("{so sO so}", "classes", names, "class_counts", counts, "shards", shards);
+            : json_pack("{so sO so* so}", "classes", names, "class_counts", counts, "first_label",
+                        manifest->first_label ? json_integer(manifest->first_label == LS_FIRST_1)
+                                              : NULL,
+                        "shards", shards);
     failed |= json_object_update(root, rest);
     json_decref(rest);
     json_decref(counts);
@@ -263,6 +296,10 @@ void ls_manifest_clear(ls_manifest *manifest) {
     free(manifest->class_counts);
     free(manifest->shards.items);
     *manifest = (ls_manifest){0};
+}
+
+uint32_t ls_sample_checksum(const void *data, size_t size, int32_t label) {
+    return (uint32_t)XXH3_64bits_withSeed(data, size, (uint32_t)label);
 }
 
 static bool hash_stream(FILE *stream, int64_t *bytes, uint64_t *checksum, ls_error *error) {

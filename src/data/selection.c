@@ -130,17 +130,6 @@ static bool hold_out(ls_splits *splits, const ls_data_settings *data, uint64_t s
     return true;
 }
 
-static bool check_same_classes(const ls_dataset_info *a, const ls_dataset_info *b,
-                               ls_error *error) {
-    for (int i = 0; i < a->class_names.count && i < b->class_names.count; i++)
-        if (strcmp(a->class_names.items[i], b->class_names.items[i]) != 0)
-            return ls_refuse(error,
-                             "class %d is '%s' in %s, but '%s' in %s; convert both into one "
-                             "directory, or with the same --classes",
-                             i, a->class_names.items[i], a->path, b->class_names.items[i], b->path);
-    return true;
-}
-
 static const char *kind_of(const ls_dataset_info *info) {
     return info->regions    ? "region features with captions"
            : info->captions ? "images with captions"
@@ -154,9 +143,7 @@ static bool check_alike(const ls_dataset_info *a, const ls_dataset_info *b, ls_e
     if (a->regions && a->shape.channels != b->shape.channels)
         return ls_refuse(error, "a region has %d features in %s, but %d in %s", a->shape.channels,
                          a->path, b->shape.channels, b->path);
-    if (!a->captions)
-        return check_same_classes(a, b, error);
-    return ls_names_equal(a->captions->vocabulary, b->captions->vocabulary) ||
+    return !a->captions || ls_names_equal(a->captions->vocabulary, b->captions->vocabulary) ||
            ls_refuse(error,
                      "%s has another vocabulary than %s; convert it again with --vocabulary %s",
                      b->path, a->path, a->path);
@@ -216,37 +203,114 @@ static bool join(ls_splits *splits, ls_error *error) {
     return true;
 }
 
-static bool open_split(ls_selection *split, const char *path, int64_t cache_mb, ls_error *error) {
+static bool open_split(ls_selection *split, const char *path, const ls_data_settings *data,
+                       bool shuffled, ls_error *error) {
     if (!path)
         return true;
-    ls_dataset *dataset = ls_dataset_open(path, ls_min(cache_mb, INT64_MAX >> 20) << 20, error);
+    ls_dataset_options options = {.cache_bytes = ls_min(data->cache_mb, INT64_MAX >> 20) << 20,
+                                  .shuffled = shuffled,
+                                  .inputs = data->inputs,
+                                  .targets = data->targets,
+                                  .layout = data->layout};
+    ls_dataset *dataset = ls_dataset_open_with(path, options, error);
     if (dataset)
         *split = ls_selection_all(dataset);
     return dataset != NULL;
 }
 
+/* The distinct ones, up to a NULL. */
+typedef struct datasets {
+    ls_dataset *items[4];
+} datasets;
+
+static datasets datasets_of(const ls_splits *splits) {
+    ls_dataset *all[] = {splits->train.dataset, splits->val.dataset, splits->test.dataset};
+    datasets found = {0};
+    for (size_t i = 0, count = 0; i < LS_COUNT(all); i++)
+        if (all[i] && (i == 0 || all[i] != all[0]))
+            found.items[count++] = all[i];
+    return found;
+}
+
+/* Over the plain files; 0 unless the first split is one, and they may count from 1. */
+static int32_t least_label(const ls_splits *splits) {
+    datasets all = datasets_of(splits);
+    int32_t least = splits->stored_labels ? 0 : INT32_MAX;
+    for (int i = 0; all.items[i]; i++) {
+        const ls_dataset_info *info = ls_dataset_describe(all.items[i]);
+        if (i == 0 || !info->manifest)
+            least = (int32_t)ls_min(least, info->least_label);
+    }
+    return least;
+}
+
 bool ls_splits_open(ls_splits *splits, const ls_data_settings *data, uint64_t seed,
                     ls_error *error) {
-    *splits = (ls_splits){0};
+    *splits = (ls_splits){.stored_labels = data->rules == LS_RULES_FIRST};
     ls_subset train = {.drawn = data->train_samples, .seed = seed, .stream = STREAM_TRAIN};
     ls_subset val = {.drawn = data->val_samples, .seed = seed, .stream = STREAM_VAL};
-    bool ok = open_split(&splits->train, data->train, data->cache_mb, error) &&
-              open_split(&splits->val, data->val, data->cache_mb, error) &&
-              open_split(&splits->test, data->test, data->cache_mb, error) &&
+    bool ok = open_split(&splits->train, data->train, data, data->shuffle, error) &&
+              open_split(&splits->val, data->val, data, false, error) &&
+              open_split(&splits->test, data->test, data, false, error) &&
               hold_out(splits, data, seed, error) &&
               limit(&splits->train, "data.train_samples", train, error) &&
               limit(&splits->val, "data.val_samples", val, error) && join(splits, error);
     if (!ok)
         ls_splits_close(splits);
+    const ls_dataset *first = datasets_of(splits).items[0];
+    if (first)
+        splits->classes = ls_dataset_describe(first)->classes - (least_label(splits) == 1);
     return ok;
 }
 
 void ls_splits_close(ls_splits *splits) {
-    if (splits->val.dataset != splits->train.dataset)
-        ls_dataset_close(splits->val.dataset);
-    ls_dataset_close(splits->train.dataset);
-    ls_dataset_close(splits->test.dataset);
+    datasets all = datasets_of(splits);
+    for (int i = 0; all.items[i]; i++)
+        ls_dataset_close(all.items[i]);
     free(splits->train.listed);
     free(splits->val.listed);
     *splits = (ls_splits){0};
+}
+
+bool ls_splits_check_files(const ls_splits *splits, int rank, int ranks, ls_error *error) {
+    datasets all = datasets_of(splits);
+    for (int i = 0; all.items[i]; i++)
+        if (!ls_dataset_check_sizes(all.items[i], rank, ranks, error))
+            return false;
+    return true;
+}
+
+bool ls_splits_fit_labels(ls_splits *splits, int32_t classes, const ls_names *trained,
+                          ls_error *error) {
+    datasets all = datasets_of(splits);
+    if (!all.items[0] || splits->captions.vocabulary)
+        return true;
+    const ls_dataset_info *first = ls_dataset_describe(all.items[0]);
+    ls_names from_one = {0};
+    bool ok = true;
+    if (!trained && least_label(splits) > 0 && first->classes - 1 == classes)
+        while (ok && from_one.count < classes)
+            ok = ls_names_add(&from_one, ls_format(error, "%d", from_one.count + 1), error);
+    ls_names names = trained ? *trained : from_one.count ? from_one : first->class_names;
+    for (int i = 0; ok && all.items[i]; i++) {
+        bool as_stored = splits->stored_labels && !ls_dataset_describe(all.items[i])->manifest;
+        ok = (as_stored || ls_dataset_renumber(all.items[i], names, error)) &&
+             ls_dataset_check_labels(all.items[i], classes, error);
+    }
+    ls_names_clear(&from_one);
+    return ok;
+}
+
+int64_t ls_splits_memory(const ls_splits *splits) {
+    datasets all = datasets_of(splits);
+    int64_t bytes = 0;
+    for (int i = 0; all.items[i]; i++)
+        bytes += ls_dataset_memory(all.items[i]);
+    return bytes;
+}
+
+void ls_splits_drop_caches(ls_splits *splits) {
+    datasets all = datasets_of(splits);
+    for (int i = 0; all.items[i]; i++)
+        ls_dataset_drop_cache(all.items[i]);
 }

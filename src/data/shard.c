@@ -3,9 +3,9 @@
 #include "lockstep/memory.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 
-enum { MAX_RUN_SAMPLES = 128, MAX_RUN_BYTES = 4 << 20 };
 enum { UNIT_EMPTY, UNIT_FILLING, UNIT_HELD /* plus its position in the cache */ };
 
 void ls_shard_init(ls_shard *shard, ls_shard_context *context, char *path, int number,
@@ -17,9 +17,10 @@ void ls_shard_init(ls_shard *shard, ls_shard_context *context, char *path, int n
 }
 
 void ls_shard_adopt(ls_shard *shard, const ls_plain_file *plain) {
-    shard->layout.payload = plain->offset;
+    shard->layout.index.payload = plain->offset;
     shard->layout.payload_size = plain->samples * (int64_t)ls_sample_size(plain->shape);
     shard->library = plain->library;
+    shard->channels_first = plain->channels_first;
     shard->labels = plain->labels;
     shard->unit_rows = plain->chunk_rows;
 }
@@ -29,56 +30,73 @@ void ls_shard_clear(ls_shard *shard) {
     pthread_mutex_destroy(&shard->mutex);
     free(shard->path);
     free(shard->labels);
+    free(shard->checksums);
     free(shard->offsets);
+    free(shard->checked);
     free(shard->units);
 }
 
-static bool read_bytes(const ls_shard *shard, int64_t offset, int64_t size, void *data,
-                       ls_error *error) {
+bool ls_shard_read_bytes(const ls_shard *shard, int64_t offset, int64_t size, void *data,
+                         ls_error *error) {
     return ls_descriptors_read(shard->context->descriptors, shard->number, shard->path, data,
                                (size_t)size, offset, error);
 }
 
-/* Items of /labels or /offsets, from the copy in memory if there is one. */
+/* Items of /labels, /checksums or /offsets, from the copy in memory if there is one. */
 static bool read_index(const ls_shard *shard, const void *kept, int64_t offset, int64_t item_size,
                        int64_t row, int64_t count, void *items, ls_error *error) {
     if (!kept)
-        return read_bytes(shard, offset + row * item_size, count * item_size, items, error);
+        return ls_shard_read_bytes(shard, offset + row * item_size, count * item_size, items,
+                                   error);
     memcpy(items, (const char *)kept + row * item_size, (size_t)(count * item_size));
     return true;
 }
 
-static void *load_index(const ls_shard *shard, int64_t offset, int64_t size, ls_error *error) {
-    void *items = ls_alloc((size_t)size, 1, error);
-    if (items && read_bytes(shard, offset, size, items, error))
-        return items;
-    free(items);
-    return NULL;
+/* `items` is the address of the array's pointer. What an earlier, failed attempt loaded is kept. */
+static bool load_index(const ls_shard *shard, void *items, int64_t offset, int64_t size,
+                       ls_error *error) {
+    void *loaded;
+    memcpy(&loaded, items, sizeof loaded);
+    if (loaded)
+        return true;
+    loaded = ls_alloc((size_t)size, 1, error);
+    if (!loaded || !ls_shard_read_bytes(shard, offset, size, loaded, error)) {
+        free(loaded);
+        return false;
+    }
+    memcpy(items, &loaded, sizeof loaded);
+    return true;
 }
 
-/* What an earlier, failed attempt has loaded is kept. */
 static bool load(ls_shard *shard, ls_error *error) {
     const ls_shard_context *context = shard->context;
-    ls_layout *layout = &shard->layout;
+    const ls_shard_index *index = &shard->layout.index;
     int64_t samples = shard->samples;
-    if (context->info.manifest &&
-        !ls_layout_of_shard(shard->path, context->info.manifest, samples, layout, error))
+    if (shard->entry && !ls_layout_of_shard(shard->path, context->info.manifest, shard->entry,
+                                            &shard->layout, error))
         return false;
-    if (context->keep_index && !shard->labels) {
-        shard->labels = load_index(shard, layout->labels, samples * 4, error);
-        if (!shard->labels)
-            return false;
-    }
-    if (context->keep_index && context->has_offsets && !shard->offsets) {
-        shard->offsets = load_index(shard, layout->offsets, (samples + 1) * 8, error);
-        if (!shard->offsets)
-            return false;
-    }
-    if (!context->cache)
-        return true;
+    if (context->keep_index &&
+        !(load_index(shard, &shard->labels, index->labels, samples * 4, error) &&
+          (!index->checksums ||
+           load_index(shard, &shard->checksums, index->checksums, samples * 4, error)) &&
+          (!context->has_offsets ||
+           load_index(shard, &shard->offsets, index->offsets, (samples + 1) * 8, error))))
+        return false;
+    if (!shard->checked)
+        shard->checked = ls_alloc((size_t)ls_divide_up(samples, CHAR_BIT), 1, error);
+    if (!shard->checked || !context->caches)
+        return shard->checked != NULL;
     size_t units = (size_t)ls_divide_up(samples, shard->unit_rows);
     shard->units = ls_alloc(units, sizeof *shard->units, error);
     return shard->units != NULL;
+}
+
+int64_t ls_shard_memory(const ls_shard *shard) {
+    const ls_shard_context *context = shard->context;
+    int64_t item = shard->entry && context->keep_index ? 4 + 4 + 8 * context->has_offsets : 0;
+    int64_t units = context->caches ? ls_divide_up(shard->samples, shard->unit_rows) : 0;
+    return shard->samples * item + shard->samples / CHAR_BIT +
+           units * (int64_t)sizeof *shard->units + ls_library_images_memory(shard->library);
 }
 
 static bool prepare(ls_shard *shard, ls_error *error) {
@@ -93,24 +111,52 @@ static bool prepare(ls_shard *shard, ls_error *error) {
 
 bool ls_shard_read_labels(ls_shard *shard, int64_t row, int count, int32_t *labels,
                           ls_error *error) {
-    return prepare(shard, error) && read_index(shard, shard->labels, shard->layout.labels,
+    return prepare(shard, error) && read_index(shard, shard->labels, shard->layout.index.labels,
                                                sizeof *labels, row, count, labels, error);
+}
+
+static inline void interleave(uint8_t *to, const uint8_t *from, ptrdiff_t pixels,
+                              ptrdiff_t channels, ptrdiff_t size) {
+    for (ptrdiff_t channel = 0; channel < channels; channel++)
+        for (ptrdiff_t i = 0; i < pixels; i++, from += size)
+            memcpy(to + (i * channels + channel) * size, from, (size_t)size);
+}
+
+static bool move_channels_last(ls_sample_shape shape, int64_t rows, uint8_t *data,
+                               ls_error *error) {
+    size_t size = ls_sample_size(shape);
+    ptrdiff_t pixels = (ptrdiff_t)shape.height * shape.width;
+    uint8_t *planes = malloc(size);
+    if (!planes)
+        return ls_fail(error, "out of memory");
+    for (; rows > 0; rows--, data += size) {
+        memcpy(planes, data, size);
+        if (shape.type == LS_U8) /* a constant size makes each copy a move and not a call */
+            interleave(data, planes, pixels, shape.channels, 1);
+        else
+            interleave(data, planes, pixels, shape.channels, sizeof(float));
+    }
+    free(planes);
+    return true;
 }
 
 bool ls_shard_read_pixels(ls_shard *shard, int64_t row, int64_t rows, void *data, ls_error *error) {
     if (!prepare(shard, error))
         return false;
-    if (shard->library)
-        return ls_library_images_read(shard->library, shard->path, row, rows, data, error);
-    int64_t size = (int64_t)ls_sample_size(shard->context->info.shape);
-    return read_bytes(shard, shard->layout.payload + row * size, rows * size, data, error);
+    ls_sample_shape shape = shard->context->info.shape;
+    int64_t size = (int64_t)ls_sample_size(shape);
+    bool ok = shard->library
+                  ? ls_library_images_read(shard->library, shard->path, row, rows, data, error)
+                  : ls_shard_read_bytes(shard, shard->layout.index.payload + row * size,
+                                        rows * size, data, error);
+    return ok && (!shard->channels_first || move_channels_last(shape, rows, data, error));
 }
 
 /* Consecutive samples. Sample i lies from bounds[i] to bounds[i + 1] of the payload. */
 typedef struct run {
     int64_t row;
     int count;
-    int64_t bounds[MAX_RUN_SAMPLES + 1];
+    int64_t bounds[LS_MAX_RUN_SAMPLES + 1];
 } run;
 
 static int64_t region_size(const ls_dataset_info *info) {
@@ -129,7 +175,7 @@ static bool find_bounds(const ls_shard *shard, run *wanted, ls_error *error) {
     for (int i = 0; !shard->context->has_offsets && i <= wanted->count; i++)
         bounds[i] = (wanted->row + i) * (int64_t)ls_sample_size(info->shape);
     if (shard->context->has_offsets &&
-        !read_index(shard, shard->offsets, shard->layout.offsets, sizeof *bounds, wanted->row,
+        !read_index(shard, shard->offsets, shard->layout.index.offsets, sizeof *bounds, wanted->row,
                     wanted->count + 1, bounds, error))
         return false;
     for (int i = 0; i < wanted->count; i++) {
@@ -139,63 +185,142 @@ static bool find_bounds(const ls_shard *shard, run *wanted, ls_error *error) {
             return ls_refuse(error,
                              "%s: sample %" PRId64 " has impossible offsets; the file is damaged",
                              shard->path, wanted->row + i);
-        if (i > 0 && bounds[i + 1] - bounds[0] > MAX_RUN_BYTES)
+        if (i > 0 && bounds[i + 1] - bounds[0] > LS_MAX_RUN_BYTES)
             wanted->count = i;
     }
     return true;
 }
 
-static bool read_run(ls_shard *shard, const run *wanted, void *data, ls_error *error) {
+/* `rows` samples from `row` on, which lie from `start` to `end` of the payload. */
+typedef struct extent {
+    int64_t row, rows;
+    int64_t start, end;
+} extent;
+
+static bool read_extent(ls_shard *shard, extent part, void *data, ls_error *error) {
     if (!shard->context->has_offsets)
-        return ls_shard_read_pixels(shard, wanted->row, wanted->count, data, error);
-    return read_bytes(shard, shard->layout.payload + wanted->bounds[0],
-                      wanted->bounds[wanted->count] - wanted->bounds[0], data, error);
+        return ls_shard_read_pixels(shard, part.row, part.rows, data, error);
+    return ls_shard_read_bytes(shard, shard->layout.index.payload + part.start,
+                               part.end - part.start, data, error);
 }
 
-/* Brings one sample into the cache, with the others of its chunk. `*cached` stays NULL while
+/* A set that is cached keeps its offsets. */
+static extent unit_around(const ls_shard *shard, int64_t row) {
+    int64_t size = (int64_t)ls_sample_size(shard->context->info.shape);
+    int64_t first = row - row % shard->unit_rows;
+    int64_t end = ls_min(first + shard->unit_rows, shard->samples);
+    return (extent){first, end - first, shard->offsets ? shard->offsets[first] : first * size,
+                    shard->offsets ? shard->offsets[end] : end * size};
+}
+
+/* The cache only saves time, so a set for which there is no room is read without one. */
+static uint8_t *cache_of(ls_shard_context *context) {
+    uint8_t *cache = context->cache;
+    if (cache || !context->caches)
+        return cache;
+    uint8_t *made = malloc((size_t)context->info.bytes);
+    if (!made)
+        context->caches = false;
+    else if (!atomic_compare_exchange_strong(&context->cache, &cache, made))
+        free(made);
+    return context->cache;
+}
+
+/* Brings one sample into the cache, with the others of its unit. `*cached` stays NULL while
  * another thread is doing so: reading it a second time is simpler than waiting. */
-static bool fill_cache(ls_shard *shard, const run *wanted, const uint8_t **cached,
-                       ls_error *error) {
+static bool fill_cache(ls_shard *shard, extent wanted, const uint8_t **cached, ls_error *error) {
     ls_shard_context *context = shard->context;
-    int64_t size = wanted->bounds[1] - wanted->bounds[0];
-    int64_t before = wanted->row % shard->unit_rows;
-    _Atomic int64_t *unit = &shard->units[wanted->row / shard->unit_rows];
+    uint8_t *cache = cache_of(context);
+    extent whole = unit_around(shard, wanted.row);
+    if (!cache || whole.start < 0 || whole.start > wanted.start || whole.end < wanted.end ||
+        whole.end > shard->layout.payload_size)
+        return true;
+    _Atomic int64_t *unit = &shard->units[wanted.row / shard->unit_rows];
     int64_t state = atomic_load(unit);
     if (state == UNIT_EMPTY && atomic_compare_exchange_strong(unit, &state, UNIT_FILLING)) {
-        int64_t row = wanted->row - before;
-        int64_t rows = ls_min(shard->unit_rows, shard->samples - row);
-        int64_t position = atomic_fetch_add(&context->cache_used, rows * size);
-        if (position + rows * size > context->info.bytes) /* only if samples overlap in the file */
+        int64_t size = whole.end - whole.start;
+        int64_t position = atomic_fetch_add(&context->cache_used, size);
+        if (position + size > context->info.bytes) /* only if samples overlap in the file */
             return true;
-        uint8_t *place = context->cache + position;
-        if (!(rows == 1 ? read_run(shard, wanted, place, error)
-                        : ls_shard_read_pixels(shard, row, rows, place, error)))
+        if (!read_extent(shard, whole, cache + position, error))
             return false;
         state = UNIT_HELD + position;
         atomic_store(unit, state);
     }
     if (state >= UNIT_HELD)
-        *cached = context->cache + (state - UNIT_HELD) + before * size;
+        *cached = cache + (state - UNIT_HELD) + (wanted.start - whole.start);
     return true;
 }
 
 static const uint8_t *fetch(ls_shard *shard, const run *wanted, ls_image *buffer, ls_error *error) {
+    extent part = {wanted->row, wanted->count, wanted->bounds[0], wanted->bounds[wanted->count]};
     const uint8_t *cached = NULL;
-    if (shard->units && !fill_cache(shard, wanted, &cached, error))
+    if (shard->units && part.rows == 1 && !fill_cache(shard, part, &cached, error))
         return NULL;
     if (cached)
         return cached;
-    int32_t size = (int32_t)(wanted->bounds[wanted->count] - wanted->bounds[0]);
+    int32_t size = (int32_t)(part.end - part.start);
     bool ok = ls_image_reserve(buffer, (ls_sample_shape){1, 1, size, LS_U8}, error) &&
-              read_run(shard, wanted, buffer->pixels, error);
+              read_extent(shard, part, buffer->pixels, error);
     return ok ? buffer->pixels : NULL;
+}
+
+/* Only a full exponent carries into the sign, and so the loop needs no branch. */
+static bool are_finite(const uint8_t *floats, size_t size) {
+    uint32_t carries = 0;
+#pragma omp simd reduction(| : carries)
+    for (size_t i = 0; i < size / sizeof(float); i++) {
+        uint32_t bits;
+        memcpy(&bits, floats + i * sizeof bits, sizeof bits);
+        carries |= (bits & 0x7f800000U) + 0x00800000U;
+    }
+    return carries >> 31 == 0;
+}
+
+/* Pixels are checked the first time that they are read, since that costs as much as copying them.
+ * Beside decoding it costs nothing, so an image file is checked every time. */
+static bool check_sample(ls_shard *shard, const ls_sample *sample, ls_error *error) {
+    ls_source source = sample->source;
+    const ls_shard_index *index = &shard->layout.index;
+    atomic_uchar *checked = &shard->checked[sample->row / CHAR_BIT];
+    uint8_t bit = (uint8_t)(1U << sample->row % CHAR_BIT);
+    if (atomic_load(checked) & bit)
+        return true;
+    if (index->checksums) {
+        uint32_t stored;
+        if (!read_index(shard, shard->checksums, index->checksums, sizeof stored, sample->row, 1,
+                        &stored, error))
+            return false;
+        if ((stored ^ index->key) != ls_sample_checksum(source.data, source.size, sample->label))
+            return ls_refuse(error, "%s: sample %" PRId64 " " LS_DAMAGED, shard->path, sample->row);
+    }
+    if (source.encoded)
+        return true;
+    if (source.shape.type == LS_F32 && !are_finite(source.data, source.size))
+        return ls_refuse(error,
+                         "%s: sample %" PRId64 " holds a NaN, an infinity or a number too large "
+                         "for fp32; correct it or leave it out",
+                         shard->path, sample->row);
+    atomic_fetch_or(checked, bit);
+    return true;
+}
+
+static bool number_label(const ls_shard_context *context, ls_sample *sample, ls_error *error) {
+    int32_t stored = sample->label;
+    if (stored < 0 || stored >= context->used_classes ||
+        (context->numbers && context->numbers[stored] < 0))
+        return ls_refuse(error,
+                         "%s: sample %" PRId64 " has label %d, of which the manifest counts none",
+                         sample->file, sample->row, stored);
+    sample->label = context->numbers ? context->numbers[stored] : stored;
+    return true;
 }
 
 int ls_shard_read(ls_shard *shard, int64_t row, int count, ls_sample *samples, ls_error *error) {
     const ls_dataset_info *info = &shard->context->info;
-    int most = shard->context->cache ? 1 : MAX_RUN_SAMPLES;
+    int most = shard->context->caches ? 1 : LS_MAX_RUN_SAMPLES;
     run wanted = {.row = row, .count = (int)ls_min(ls_min(count, most), shard->samples - row)};
-    int32_t labels[MAX_RUN_SAMPLES];
+    int32_t labels[LS_MAX_RUN_SAMPLES];
     if (!ls_shard_read_labels(shard, row, wanted.count, labels, error) ||
         !find_bounds(shard, &wanted, error))
         return 0;
@@ -203,12 +328,6 @@ int ls_shard_read(ls_shard *shard, int64_t row, int count, ls_sample *samples, l
     if (!data)
         return 0;
     for (int i = 0; i < wanted.count; i++) {
-        if (labels[i] < 0 || labels[i] >= shard->context->used_classes) {
-            ls_refuse(error,
-                      "%s: sample %" PRId64 " has label %d, but the manifest has labels 0 to %d",
-                      shard->path, row + i, labels[i], shard->context->used_classes - 1);
-            return 0;
-        }
         samples[i].source = (ls_source){.data = data + (wanted.bounds[i] - wanted.bounds[0]),
                                         .size = (size_t)(wanted.bounds[i + 1] - wanted.bounds[i]),
                                         .encoded = info->encoded,
@@ -219,6 +338,9 @@ int ls_shard_read(ls_shard *shard, int64_t row, int count, ls_sample *samples, l
         samples[i].label = labels[i];
         samples[i].file = shard->path;
         samples[i].row = row + i;
+        if (!check_sample(shard, &samples[i], error) ||
+            !number_label(shard->context, &samples[i], error))
+            return 0;
     }
     return wanted.count;
 }

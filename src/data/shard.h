@@ -13,13 +13,16 @@
 /* What the files of one data set have in common. */
 typedef struct ls_shard_context {
     ls_dataset_info info;
-    int32_t used_classes; /* the greatest label plus one; reading refuses any other */
+    int32_t used_classes; /* the greatest stored label plus one; reading refuses any other */
+    int32_t *numbers;     /* NULL, or what each stored label is given as; -1 refuses it */
+    ls_names names;       /* of the classes, once they are renumbered */
     ls_descriptors *descriptors;
     bool has_offsets; /* samples vary in size */
-    bool keep_index;  /* labels and offsets */
-    /* NULL, or room for info.bytes. It fills from the start in the order of reading, so that the
-     * system supplies only as many pages as the samples read so far need. */
-    uint8_t *cache;
+    bool keep_index;  /* labels, checksums and offsets */
+    /* The cache is room for info.bytes, taken on first use. It fills from the start in the order of
+     * reading, so that the system supplies only as many pages as the samples read so far need. */
+    atomic_bool caches;
+    uint8_t *_Atomic cache;
     _Atomic int64_t cache_used;
 } ls_shard_context;
 
@@ -28,17 +31,24 @@ typedef struct ls_shard {
     char *path;
     int number;
     int64_t first, samples;
+    const ls_shard_entry *entry; /* NULL for a plain file */
+    int64_t unit_rows;           /* the cache is filled so many samples at a time */
 
     /* The rest is private, and is filled in on first use. */
     pthread_mutex_t mutex;
     atomic_bool ready;
     ls_layout layout;
     ls_library_images *library;
-    int32_t *labels; /* these two are NULL unless kept */
+    bool channels_first;
+    int32_t *labels; /* these three are NULL unless kept */
+    uint32_t *checksums;
     int64_t *offsets;
-    int64_t unit_rows;      /* the cache is filled so many samples at a time */
-    _Atomic int64_t *units; /* where each such unit is in the cache */
+    atomic_uchar *checked;  /* a bit for each sample */
+    _Atomic int64_t *units; /* where each unit is in the cache */
 } ls_shard;
+
+/* All of a data set's, of which there is at least one. */
+ls_shard *ls_dataset_shards(ls_dataset *dataset, int *count);
 
 /* Takes over `path`. */
 void ls_shard_init(ls_shard *shard, ls_shard_context *context, char *path, int number,
@@ -47,14 +57,17 @@ void ls_shard_init(ls_shard *shard, ls_shard_context *context, char *path, int n
 void ls_shard_adopt(ls_shard *shard, const ls_plain_file *plain);
 void ls_shard_clear(ls_shard *shard);
 
+/* What reading all of it will allocate, apart from the cache. */
+int64_t ls_shard_memory(const ls_shard *shard);
+
 /* As ls_dataset_read_run. */
 int ls_shard_read(ls_shard *shard, int64_t row, int count, ls_sample *samples, ls_error *error);
 
-/* Labels as stored, unchecked. */
+/* These three give what is stored, unchecked and past the cache. */
 bool ls_shard_read_labels(ls_shard *shard, int64_t row, int count, int32_t *labels,
                           ls_error *error);
-
-/* Raw images, past the cache. */
 bool ls_shard_read_pixels(ls_shard *shard, int64_t row, int64_t rows, void *data, ls_error *error);
+bool ls_shard_read_bytes(const ls_shard *shard, int64_t offset, int64_t size, void *data,
+                         ls_error *error);
 
 #endif

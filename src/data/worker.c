@@ -9,7 +9,6 @@
 enum {
     PIECE_BYTES = 256 << 10, /* enough work to be worth taking a lock for */
     MAX_ENCODED_A_PIECE = 8,
-    MAX_RUN = 128, /* neighbours in the file that are read at once */
 };
 
 struct ls_worker {
@@ -17,7 +16,7 @@ struct ls_worker {
     ls_pipeline *pipeline; /* NULL for region features */
     size_t image_size;
     int32_t piece_samples; /* 0 if a piece is one lane of the block order */
-    ls_sample samples[MAX_RUN];
+    ls_sample samples[LS_MAX_RUN_SAMPLES];
 };
 
 /* The places first, first + stride and so on of a micro-batch. */
@@ -85,8 +84,12 @@ void ls_worker_begin(const ls_worker *worker, const ls_job *job) {
     }
     for (int length = LS_MAX_WORDS - 1; length > 0; length--)
         next[length] += next[length + 1];
-    for (int32_t i = 0; i < job->samples; i++)
-        job->ids[next[ls_caption_length(captions, job->labels[i])]++] = (uint32_t)job->labels[i];
+    for (int32_t i = 0; i < job->samples; i++) {
+        int32_t place = next[ls_caption_length(captions, job->labels[i])]++;
+        job->ids[place] = (uint32_t)job->labels[i];
+        if (job->places)
+            job->places[place] = i;
+    }
 }
 
 static void copy_padded(void *to, size_t room, const void *from, size_t size) {
@@ -104,7 +107,8 @@ static void copy_caption(const ls_captions *captions, const ls_job *job, int64_t
 static bool transform(ls_worker *worker, const ls_job *job, int64_t place, const ls_sample *sample,
                       ls_error *error) {
     ls_draw draw = {worker->options->seed, job->epoch, job->ids[place]};
-    uint8_t *image = job->images + (size_t)place * worker->image_size;
+    uint8_t *image =
+        job->images + (size_t)(job->places ? job->places[place] : place) * worker->image_size;
     job->labels[place] = sample->label;
     if (job->regions) {
         job->regions[place] = sample->source.shape.height;
@@ -119,7 +123,7 @@ static bool transform(ls_worker *worker, const ls_job *job, int64_t place, const
 static int count_neighbours(const ls_job *job, places rest) {
     const uint32_t *ids = job->ids + rest.first;
     int count = 1;
-    while (count < ls_min(rest.count, MAX_RUN) &&
+    while (count < ls_min(rest.count, LS_MAX_RUN_SAMPLES) &&
            ids[count * rest.stride] == ids[0] + (uint32_t)count)
         count++;
     return count;

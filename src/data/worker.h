@@ -13,6 +13,7 @@ typedef struct ls_job {
     int32_t *labels;
     uint32_t *ids;
     int32_t *lengths, *words, *regions; /* NULL unless the data has them */
+    int32_t *places;                    /* as ls_batch's */
 } ls_job;
 
 typedef struct ls_worker ls_worker;

@@ -1,5 +1,7 @@
 #include "lockstep/h5.h"
 
+#include "lzf.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -25,6 +27,24 @@ static void forbid_plugins(void) {
     H5PLsize(&paths);
     while (paths > 0)
         H5PLremove(--paths);
+}
+
+bool ls_h5_load_filter(H5Z_filter_t filter) {
+    if (H5Zfilter_avail(filter) > 0)
+        return true;
+    if (filter == LS_H5_FILTER_LZF)
+        return H5Zregister(&ls_lzf_filter) >= 0;
+    const char *variable = getenv("HDF5_PLUGIN_PATH");
+    char *paths = variable ? strdup(variable) : NULL;
+    bool found = false;
+    /* One at a time, since HDF5 gives up at a directory that it cannot read. */
+    for (char *rest = paths; rest && !found;) {
+        H5PLset_loading_state(H5PL_FILTER_PLUGIN);
+        found = H5PLappend(strsep(&rest, ":")) >= 0 && H5Zfilter_avail(filter) > 0;
+        forbid_plugins();
+    }
+    free(paths);
+    return found;
 }
 
 /* Before main, because the environment cannot be changed safely once there are threads. The
@@ -114,6 +134,12 @@ static herr_t refuse_link(const char *parent_file, const char *parent_group, con
     return -1;
 }
 
+hid_t ls_h5_access_inside(bool *met) {
+    hid_t access_list = H5Pcreate(H5P_DATASET_ACCESS);
+    H5Pset_elink_cb(access_list, refuse_link, met);
+    return access_list;
+}
+
 /* Asks nothing of the data space, for which HDF5 would open the sources of a virtual data set. */
 static bool check_stored_inside(hid_t dataset, const char *name, bool *elsewhere, ls_error *error) {
     hid_t creation = H5Dget_create_plist(dataset);
@@ -126,8 +152,7 @@ static bool check_stored_inside(hid_t dataset, const char *name, bool *elsewhere
 
 hid_t ls_h5_open_dataset(hid_t file, const char *name, ls_error *error) {
     bool external = false;
-    hid_t access_list = H5Pcreate(H5P_DATASET_ACCESS);
-    H5Pset_elink_cb(access_list, refuse_link, &external);
+    hid_t access_list = ls_h5_access_inside(&external);
     hid_t dataset = H5Dopen2(file, name, access_list);
     if (dataset < 0) {
         ls_h5_refuse(error, "cannot open the data set '%s'", name);

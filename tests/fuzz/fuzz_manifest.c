@@ -7,6 +7,9 @@
 
 static bool same_entry(const ls_shard_entry *a, const ls_shard_entry *b) {
     return a->samples == b->samples && a->bytes == b->bytes && a->checksum == b->checksum &&
+           a->index.labels == b->index.labels && a->index.checksums == b->index.checksums &&
+           a->index.offsets == b->index.offsets && a->index.payload == b->index.payload &&
+           a->index.key == b->index.key &&
            strcmp(a->file ? a->file : "", b->file ? b->file : "") == 0;
 }
 
@@ -14,6 +17,7 @@ static void check_same(const ls_manifest *a, const ls_manifest *b) {
     FUZZ_CHECK(a->encoded == b->encoded && a->regions == b->regions && a->exif == b->exif);
     FUZZ_CHECK(memcmp(&a->shape, &b->shape, sizeof a->shape) == 0);
     FUZZ_CHECK(a->max_words == b->max_words && a->segmented == b->segmented);
+    FUZZ_CHECK(a->first_label == b->first_label);
     FUZZ_CHECK(ls_names_equal(a->classes, b->classes));
     FUZZ_CHECK(ls_names_equal(a->vocabulary, b->vocabulary));
     FUZZ_CHECK(same_entry(&a->captions, &b->captions) && a->shards.count == b->shards.count);
@@ -44,10 +48,13 @@ bool fuzz_try(const uint8_t *data, size_t size, ls_error *error) {
 }
 
 #define FILE_ENTRY "{\"file\":\"a\",\"samples\":1,\"bytes\":9,\"xxh3\":\"0123456789abcdef\"}"
+#define INDEXED_ENTRY                                                          \
+    "{\"file\":\"a\",\"samples\":1,\"bytes\":9,\"xxh3\":\"0123456789abcdef\"," \
+    "\"index\":{\"labels\":0,\"checksums\":4,\"offsets\":0,\"payload\":8,\"key\":7}}"
 #define START(storage)                                                                       \
     "{\"format\":\"lockstep-data\",\"version\":1,\"storage\":\"" storage "\",\"samples\":2," \
-    "\"exif_orientation\":\"none\",\"shards\":[" FILE_ENTRY "," FILE_ENTRY "],"
-#define CLASSES "\"classes\":[\"a\",\"\\u00e9\"],\"class_counts\":[2,0]}"
+    "\"exif_orientation\":\"none\",\"shards\":[" FILE_ENTRY "," INDEXED_ENTRY "],"
+#define CLASSES "\"classes\":[\"a\",\"\\u00e9\"],\"class_counts\":[2,0],\"first_label\":1}"
 #define CAPTIONS                                                      \
     "\"captions\":" FILE_ENTRY ",\"max_words\":5,\"segmented\":true," \
     "\"vocabulary\":[\"a\",\"b\",\"c\",\"d\"]}"

@@ -4,7 +4,6 @@
 
 #include "lockstep/selection.h"
 
-#include <sys/stat.h>
 #include <xxhash.h>
 
 enum { PLAIN, RAW, ENCODED, REGIONS, KINDS };
@@ -18,17 +17,16 @@ static void put(twister *input, hid_t file, twist_array array, const void *items
 #define PUT_LIST(input, file, name, type, items) \
     put(input, file, (twist_array){name, type, 1, {LS_COUNT(items)}, {0}}, items, sizeof(items))
 
-static int64_t finish(hid_t file, const char *path) {
-    struct stat status;
-    FUZZ_CHECK(H5Fclose(file) >= 0 && stat(path, &status) == 0);
-    return status.st_size;
+static void finish(hid_t file, ls_shard_entry *entry) {
+    FUZZ_CHECK(H5Fclose(file) >= 0 &&
+               ls_shard_checksum(entry->file, &entry->bytes, &entry->checksum, &(ls_error){0}));
 }
 
-static int64_t write_samples(twister *input, const char *path, int kind, ls_sample_shape shape) {
+static void write_samples(twister *input, ls_shard_entry *entry, int kind, ls_sample_shape shape) {
     static const int32_t labels[SAMPLES] = {1, 0, 1};
     static const int64_t offsets[SAMPLES + 1] = {0, 8, 24, 32};
     static const uint8_t payload[32] = "the bytes of these few samples.";
-    hid_t file = twist_create(input, path);
+    hid_t file = twist_create(input, entry->file);
     PUT_LIST(input, file, LS_SHARD_LABELS, H5T_STD_I32LE, labels);
     if (kind >= ENCODED) {
         PUT_LIST(input, file, LS_SHARD_OFFSETS, H5T_STD_I64LE, offsets);
@@ -38,17 +36,17 @@ static int64_t write_samples(twister *input, const char *path, int kind, ls_samp
         put(input, file, (twist_array){LS_SHARD_IMAGES, type, 4, {SAMPLES, 2, 1, 2}, {0}}, payload,
             sizeof payload);
     }
-    return finish(file, path);
+    finish(file, entry);
 }
 
-static int64_t write_captions(twister *input, const char *path) {
+static void write_captions(twister *input, ls_shard_entry *entry) {
     static const int64_t of_images[SAMPLES + 1] = {0, 1, 3, 4};
     static const int64_t ids[SAMPLES] = {7, -1, 9};
     static const int64_t of_captions[CAPTIONS + 1] = {0, 1, 2, 4, 5};
     static const int32_t words[] = {3, 4, 4, 3, 4};
     static const uint8_t text[5] = "text";
     const ls_array_format *arrays = ls_caption_arrays;
-    hid_t file = twist_create(input, path);
+    hid_t file = twist_create(input, entry->file);
     PUT_LIST(input, file, arrays[LS_CAPTION_FIRSTS].name, H5T_STD_I64LE, of_images);
     PUT_LIST(input, file, arrays[LS_CAPTION_WORD_OFFSETS].name, H5T_STD_I64LE, of_captions);
     PUT_LIST(input, file, arrays[LS_CAPTION_WORDS].name, H5T_STD_I32LE, words);
@@ -57,7 +55,7 @@ static int64_t write_captions(twister *input, const char *path) {
     PUT_LIST(input, file, arrays[LS_CAPTION_NAME_OFFSETS].name, H5T_STD_I64LE, of_images);
     PUT_LIST(input, file, arrays[LS_CAPTION_NAMES].name, H5T_STD_U8LE, text);
     PUT_LIST(input, file, arrays[LS_CAPTION_IDS].name, H5T_STD_I64LE, ids);
-    return finish(file, path);
+    finish(file, entry);
 }
 
 static char *write_split(twister *input) {
@@ -66,7 +64,7 @@ static char *write_split(twister *input) {
     ls_sample_shape shape = {2, 1, kind == ENCODED ? 3 : 2,
                              form & 1 || kind == REGIONS ? LS_F32 : LS_U8};
     if (kind == PLAIN) {
-        write_samples(input, "plain.h5", kind, shape);
+        write_samples(input, &(ls_shard_entry){.file = "plain.h5"}, kind, shape);
         return "plain.h5";
     }
     ls_shard_entry shard = {.file = "shard.h5", .samples = SAMPLES};
@@ -79,10 +77,11 @@ static char *write_split(twister *input) {
                             .class_counts = (int64_t[]){1, 2},
                             .vocabulary = {(char *[]){"0", "1", "2", "3", "4"}, 5},
                             .max_words = 2};
-    if (form & 2 || kind == REGIONS)
-        manifest.captions =
-            (ls_shard_entry){"captions.h5", CAPTIONS, write_captions(input, "captions.h5"), 0};
-    shard.bytes = write_samples(input, shard.file, kind, shape);
+    if (form & 2 || kind == REGIONS) {
+        manifest.captions = (ls_shard_entry){.file = "captions.h5", .samples = CAPTIONS};
+        write_captions(input, &manifest.captions);
+    }
+    write_samples(input, &shard, kind, shape);
     FUZZ_CHECK(ls_manifest_write(&manifest, "split.json", &(ls_error){0}));
     return "split.json";
 }
@@ -137,13 +136,16 @@ bool fuzz_try(const uint8_t *data, size_t size, ls_error *error) {
     twister input = {.data = data, .left = size};
     int options = twist_choice(&input, 4);
     ls_h5_lock();
-    ls_data_settings settings = {
-        .train = write_split(&input), .cache_mb = options & 1, .val_samples = options >> 1};
+    ls_data_settings settings = {.train = write_split(&input),
+                                 .cache_mb = options & 1,
+                                 .val_samples = options >> 1,
+                                 .layout = options & 1 ? LS_LAYOUT_CHANNELS_LAST
+                                                       : LS_LAYOUT_CHANNELS_FIRST};
     ls_splits splits;
-    bool ok = ls_splits_open(&splits, &settings, 0, error) &&
-              read_samples(splits.train.dataset, error) &&
-              read_captions(splits.train.dataset, error) &&
-              ls_dataset_check_labels(splits.train.dataset, 2, error);
+    bool ok =
+        ls_splits_open(&splits, &settings, 0, error) &&
+        ls_splits_check_files(&splits, 0, 1, error) && read_samples(splits.train.dataset, error) &&
+        read_captions(splits.train.dataset, error) && ls_splits_fit_labels(&splits, 2, NULL, error);
     FUZZ_CHECK(ok ? !input.escaped : input.twisted);
     ls_splits_close(&splits);
     twist_check_closed();

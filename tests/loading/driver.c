@@ -72,16 +72,17 @@ static int64_t peak_bytes(void) {
     return bytes;
 }
 
-static bool describe(const ls_selection *selection, ls_sample_shape shape, ls_error *error) {
-    return ls_json_print(json_pack("{so ss si sI sI}", "shape", shape_json(shape), "type",
+static bool describe(const ls_selection *selection, ls_sample_shape shape, int64_t memory,
+                     ls_error *error) {
+    return ls_json_print(json_pack("{so ss si sI sI sI}", "shape", shape_json(shape), "type",
                                    shape.type == LS_U8 ? "uint8" : "float32", "classes",
                                    ls_dataset_describe(selection->dataset)->classes, "fingerprint",
                                    (json_int_t)ls_selection_fingerprint(selection), "peak_bytes",
-                                   (json_int_t)peak_bytes()),
+                                   (json_int_t)peak_bytes(), "planned_bytes", (json_int_t)memory),
                          error);
 }
 
-static bool load_split(const ls_settings *settings, const ls_splits *splits, char **words,
+static bool load_split(const ls_settings *settings, ls_splits *splits, char **words,
                        ls_error *error) {
     bool train = strcmp(words[1], "train") == 0;
     const ls_selection *other = strcmp(words[1], "val") == 0 ? &splits->val : &splits->test;
@@ -96,15 +97,17 @@ static bool load_split(const ls_settings *settings, const ls_splits *splits, cha
         .ranks = 1,
         .threads = (int32_t)settings->data.threads,
     };
-    int64_t classes = settings->model.network.classes;
-    if (classes && !ls_dataset_check_labels(options.selection.dataset, classes, error))
+    int32_t classes = (int32_t)settings->model.network.classes;
+    if (!ls_splits_check_files(splits, 0, 1, error) ||
+        !ls_splits_fit_labels(splits, classes ? classes : splits->classes, NULL, error))
         return false;
+    int64_t memory = ls_splits_memory(splits) + ls_loader_memory(&options);
     int64_t samples = strtol(words[2], NULL, 10);
     ls_loader *loader = ls_loader_create(&options, error);
     bool ok =
         loader &&
         write_samples(loader, samples ? samples : options.selection.samples, words[0], error) &&
-        describe(&options.selection, ls_loader_shape(loader), error);
+        describe(&options.selection, ls_loader_shape(loader), memory, error);
     ls_loader_destroy(loader);
     return ok;
 }

@@ -1,6 +1,5 @@
 """Makes data as a user's own script would, and reads it back through driver.c."""
 
-import hashlib
 import io
 import json
 import os
@@ -13,6 +12,7 @@ from types import SimpleNamespace
 
 import h5py
 import numpy as np
+import xxhash
 from PIL import Image
 
 from support import BUILD, run
@@ -64,30 +64,39 @@ def difference(a, b):
     return np.abs(np.asarray(a, np.float64) - np.asarray(b, np.float64)).max()
 
 
-def write_split(split, images, labels=None, shards=1, **changes):
+def write_shard(path, images, labels, indexed):
+    """Returns its entry in the manifest."""
+    arrays = {"labels": labels}
+    if isinstance(images, list):
+        arrays["offsets"] = np.cumsum([0, *map(len, images)])
+        arrays["encoded"] = np.frombuffer(b"".join(images), np.uint8)
+    else:
+        arrays["images"] = images
+    key = xxhash.xxh32_intdigest(path.name.encode())
+    if indexed:
+        hashes = map(xxhash.xxh3_64_intdigest, images, labels.tolist())
+        arrays["checksums"] = np.array([(h ^ key) % 2**32 for h in hashes], np.uint32)
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+        starts = {name: file[name].id.get_offset() for name in arrays}
+    starts["payload"] = starts.pop("images", 0) or starts.pop("encoded")
+    index = {"index": {"offsets": 0, **starts, "key": key}} if indexed else {}
+    return {"file": path.name, "samples": len(labels), **listing(path), **index}
+
+
+def listing(path):
+    return {"bytes": path.stat().st_size, "xxh3": xxhash.xxh3_64_hexdigest(path.read_bytes())}
+
+
+def write_split(split, images, labels=None, shards=1, indexed=False, **changes):
     """`images` is an array [N, H, W, C] or a list of files' bytes. `changes` go to the manifest."""
     labels = np.asarray(np.arange(len(images)) % 3 if labels is None else labels, np.int32)
     encoded = isinstance(images, list)
     entries = []
     for number, rows in enumerate(np.array_split(np.arange(len(images)), shards)):
+        part = slice(rows[0], rows[-1] + 1)
         path = Path(f"{split}-{number:05}.h5")
-        with h5py.File(path, "w") as file:
-            file["labels"] = labels[rows]
-            if encoded:
-                file["encoded"] = np.frombuffer(b"".join(images[i] for i in rows), np.uint8)
-                file["offsets"] = np.cumsum([0] + [len(images[i]) for i in rows])
-            else:
-                file["images"] = images[rows]
-        # The loader takes the checksum as the shard's identity and does not compute it.
-        checksum = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-        entries.append(
-            {
-                "file": path.name,
-                "samples": len(rows),
-                "bytes": path.stat().st_size,
-                "xxh3": checksum,
-            }
-        )
+        entries.append(write_shard(path, images[part], labels[part], indexed))
     manifest = {
         "format": "lockstep-data",
         "version": 1,

@@ -6,5 +6,5 @@ test-python: $(BUILD)/tests/loading/driver
 bench: $(BUILD)/tests/loading/rate
 
 test-python: $(BUILD)/tests/loading/plugins/libplugin.so
-$(BUILD)/tests/loading/plugins/libplugin.so: tests/loading/plugin.c
+$(BUILD)/tests/loading/plugins/libplugin.so: tests/loading/plugin.c $(CONFIGURATION)
 	$(call show,CC) $(CC) $(LS_CFLAGS) -shared -fPIC $< -o $@

@@ -5,14 +5,24 @@ import os
 import resource
 import shutil
 import struct
-import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-from loading import encode, load, patched, picture, png, png_chunk, refusal, write_split
+from loading import (
+    DRIVER,
+    encode,
+    listing,
+    load,
+    patched,
+    picture,
+    png,
+    png_chunk,
+    refusal,
+    write_split,
+)
 from support import BUILD, ROOT, lockstep, run, write_h5
 
 IMAGES = np.arange(6 * 4, dtype=np.uint8).reshape(6, 2, 2, 1)
@@ -71,11 +81,11 @@ def move_out(path, name, how):
 
 
 def relist(split):
-    """Has the manifest agree with the sizes of files that were edited."""
+    """Has the manifest agree with files that were edited."""
     path = Path(f"{split}.json")
     manifest = json.loads(path.read_text())
     for entry in [*manifest["shards"], manifest["captions"]]:
-        entry["bytes"] = path.with_name(entry["file"]).stat().st_size
+        entry |= listing(path.with_name(entry["file"]))
     path.write_text(json.dumps(manifest))
 
 
@@ -95,16 +105,21 @@ def test_other_files_are_not_opened(tmp_path, checkpoint, how):
     assert f"'{TENSOR}' is kept in another file" in export_refusal(checkpoint)
 
 
-def test_no_plugin_is_loaded(tmp_path, monkeypatch):
+def test_a_plugin_is_loaded_only_for_a_filter_that_samples_need(tmp_path, monkeypatch):
     plain = tmp_path / "plain.h5"
     with h5py.File(plain, "w") as file:
         file["labels"] = np.arange(6)
         options = {"chunks": IMAGES.shape, "compression": 40000, "allow_unknown_filter": True}
         images = file.create_dataset("images", IMAGES.shape, "u1", **options)
         images.id.write_direct_chunk((0, 0, 0, 0), IMAGES.tobytes())
-    monkeypatch.setenv("HDF5_PLUGIN_PATH", str(BUILD / "tests/loading/plugins"))
-    run(sys.executable, "-c", f"import h5py; h5py.File('{plain}')['images'][0]", status=42)
-    assert "(filter 40000), which is not built into" in refusal(plain)
+    assert "(filter 40000), which is not built in; put its plugin on HDF5_PL" in refusal(plain)
+    monkeypatch.setenv("HDF5_PLUGIN_PATH", f"{tmp_path}/absent::{BUILD}/tests/loading/plugins")
+    assert np.array_equal(load(plain).images, ~IMAGES)
+    monkeypatch.setenv("PLUGIN_IS_UNWANTED", "1")
+    run(DRIVER, "load", os.devnull, "train", 0, f"data.train={plain}", status=42)
+    assert np.array_equal(
+        load(write_h5(plain, IMAGES, np.arange(6), compression="lzf")).images, IMAGES
+    )
     plain.write_text("not HDF5, so newer versions look for a plugin that can open it")
     assert "not an HDF5 file" in refusal(plain)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 from loading import encode, load, picture, refusal, write_split
 from support import write_h5
@@ -42,10 +43,14 @@ def split(tmp_path):
     [
         (IMAGES, {}),
         (IMAGES[..., 0], {}),
-        (IMAGES.reshape(100, 2, 3, 15), {}),
+        (IMAGES.reshape(100, 3, 3, 10), {}),
         (IMAGES, {"chunks": (7, 4, 2, 1)}),
         (IMAGES, {"chunks": (256, 6, 5, 3), "maxshape": (None, 6, 5, 3)}),
         (IMAGES, {"compression": "gzip", "shuffle": True, "fletcher32": True}),
+        (IMAGES // 200, {"compression": "lzf", "chunks": (50, 6, 5, 3)}),
+        (IMAGES * 0, {"compression": "lzf", "fletcher32": True}),
+        (IMAGES.astype("f4"), {"compression": "lzf", "shuffle": True, "chunks": (99, 6, 5, 3)}),
+        *((IMAGES.astype(kind), {"dtype": kind}) for kind in ("i1", "i2", "u4", "i8", "bool")),
         *((IMAGES.astype(kind) - 99.5, {"dtype": kind}) for kind in ("f2", "f4", ">f4", "f8")),
     ],
 )
@@ -54,9 +59,9 @@ def test_plain_files(tmp_path, images, options, cache_mb):
     assert_read_back(source, images, LABELS, cache_mb=cache_mb)
 
 
-def test_labels_of_any_integer_type(tmp_path):
-    kinds = [LABELS.astype(kind) for kind in ("u1", "i2", ">i4", "u8", "bool")]
-    for labels in [*kinds, LABELS[:, None]]:
+def test_labels_of_any_type(tmp_path):
+    kinds = [LABELS.astype(kind) for kind in ("u1", "i2", ">i4", "u8", "bool", "f2", "f4", "f8")]
+    for labels in [*kinds, LABELS[:, None], LABELS.reshape(-1, 1, 1, 1)]:
         source = write_h5(tmp_path / "a.h5", IMAGES, labels)
         assert_read_back(source, IMAGES, labels)
         assert load(source).classes == labels.max() + 1
@@ -68,14 +73,18 @@ def test_a_user_block_and_the_newest_file_format(tmp_path):
     assert_read_back(tmp_path / "a.h5", IMAGES, LABELS)
 
 
+@pytest.mark.parametrize("indexed", [False, True])
 @pytest.mark.parametrize("settings", [{}, {"cache_mb": 0}, {"cache_mb": 0, "shuffle_block": 6}])
-def test_converted_splits(split, tmp_path, settings):
+def test_converted_splits(tmp_path, settings, indexed):
+    split = write_split(tmp_path / "train", IMAGES, LABELS, 4, indexed)
     assert_read_back(f"{split}.json", IMAGES, LABELS, **settings)
     floats = IMAGES.astype(np.float32) / 7
-    assert_read_back(write_split(tmp_path / "f", floats, LABELS, 3), floats, LABELS, **settings)
+    assert_read_back(
+        write_split(tmp_path / "f", floats, LABELS, 3, indexed), floats, LABELS, **settings
+    )
     pixels = np.stack([picture(6, 5, seed) for seed in range(100)])
     files = [encode(picture(6, 5, seed), "PNG") for seed in range(100)]
-    encoded = write_split(tmp_path / "e", files, LABELS, 3, shape=[6, 5, 3])
+    encoded = write_split(tmp_path / "e", files, LABELS, 3, indexed, shape=[6, 5, 3])
     assert_read_back(encoded, pixels, LABELS, **settings)
 
 
@@ -94,6 +103,15 @@ def test_a_thousand_shards_under_a_limit_of_256_open_files(tmp_path):
         cache_mb=0,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)),
     )
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+def test_more_shards_than_stay_open_are_cached_whole(tmp_path, encoded):
+    files = [encode(Image.fromarray(image), "PNG") for image in IMAGES]
+    stored = files if encoded else IMAGES
+    split = write_split(tmp_path / "train", stored, LABELS, 30, True, shape=[6, 5, 3])
+    limit = resource.RLIMIT_NOFILE, (32, 32)
+    assert_read_back(split, IMAGES, LABELS, preexec_fn=lambda: resource.setrlimit(*limit))
 
 
 def test_fingerprint_follows_content_and_not_path(plain, split, tmp_path):
@@ -125,13 +143,17 @@ def test_fingerprint_follows_content_and_not_path(plain, split, tmp_path):
         (IMAGES, LABELS[:99], {}, "/images has 100 samples, but /labels has 99"),
         (IMAGES, LABELS - 1, {}, "sample 0 has label -1"),
         (IMAGES, LABELS << 40, {}, "sample 1 has label 1099511627776"),
-        (IMAGES, LABELS / 1, {}, "/labels must be integers"),
-        (IMAGES, np.eye(7, dtype=int)[LABELS], {}, "/labels must be [N]"),
-        (IMAGES.astype("i8"), LABELS, {}, "must be uint8 or floating point"),
-        (IMAGES.astype("i1"), LABELS, {}, "must be uint8 or floating point"),
+        (IMAGES, np.where(LABELS == 4, 21.5, LABELS), {}, "/labels: sample 4 has label 21.5,"),
+        (IMAGES, np.where(LABELS == 5, np.nan, LABELS), {}, "sample 5 has label nan"),
+        (IMAGES, np.where(LABELS == 6, np.inf, LABELS), {}, "sample 6 has label inf"),
+        (IMAGES, np.tri(7)[LABELS], {}, "sample 1 has 2 ones"),
+        (IMAGES, np.eye(7, 6)[LABELS], {}, "sample 6 has 0 ones"),
+        (IMAGES, np.eye(7)[LABELS] * 0.9, {}, "sample 0 has 0.9 in its row"),
+        (IMAGES, IMAGES[..., 0], {}, "one-hot row for each sample, but is [100, 6, 5]"),
+        (IMAGES, LABELS.astype("S1"), {}, "but holds no numbers"),
+        (IMAGES.astype("c8"), LABELS, {}, "must hold integers or floating point"),
         (IMAGES.reshape(100, -1), LABELS, {}, "has 2 dimensions"),
         (IMAGES[:0], LABELS[:0], {}, "/images is empty"),
-        (IMAGES, LABELS, {"compression": "lzf"}, "compressed with 'lzf'"),
         (None, LABELS, {"shape": (100, 4, 4), "dtype": "u1"}, "never written"),
         (None, LABELS, {"shape": (100, 2**20, 2**20), "dtype": "u1"}, "above the limit"),
     ],
@@ -232,13 +254,11 @@ def test_val_samples_come_from_val_when_there_is_one(plain, split):
     assert len(load(None, test=plain, val_samples=9, split="test").ids) == 100
 
 
-def test_impossible_selections(plain, split, tmp_path):
+def test_impossible_selections(plain):
     assert "data.train_samples is 101" in refusal(plain, train_samples=101)
     assert "only 80" in refusal(plain, train_samples=90, val_samples=20)
     assert "none to train on" in refusal(plain, val_samples=100)
     assert "none to validate on" in refusal(plain, val_fraction=0.001)
-    other = write_split(tmp_path / "val", IMAGES, classes=["class 0", "class 2", "class 3"])
-    assert "class 1 is 'class 1'" in refusal(split, val=other)
 
 
 def test_the_cache_takes_memory_only_for_what_was_read(tmp_path):
@@ -248,3 +268,12 @@ def test_the_cache_takes_memory_only_for_what_was_read(tmp_path):
         load(split, shuffle=True, samples=2**14, cache_mb=size).peak_bytes for size in (0, 100)
     )
     assert 0 < cached - without < images.nbytes / 4
+
+
+def test_the_planned_memory_covers_the_cache(tmp_path):
+    images = np.zeros((2**12, 64, 64, 3), np.uint8)
+    split = write_split(tmp_path / "train", images, shards=4, indexed=True)
+    empty = load(write_split(tmp_path / "one", images[:1]), threads=1).peak_bytes
+    without, cached = (load(split, cache_mb=size, threads=1) for size in (0, 100))
+    assert without.planned_bytes < images.nbytes / 2 < cached.peak_bytes - empty
+    assert cached.peak_bytes - empty < cached.planned_bytes < 1.5 * images.nbytes

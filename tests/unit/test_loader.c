@@ -38,32 +38,44 @@ static void draw_sample(int64_t index, uint8_t *pixels) {
         pixels[i] = (uint8_t)(index + i);
 }
 
-static void write_array(hid_t file, const char *name, hid_t type, int rank, hsize_t rows,
-                        hsize_t chunk_rows, const void *data) {
+/* Returns where it starts. */
+static int64_t write_array(hid_t file, const char *name, hid_t type, int rank, hsize_t rows,
+                           hsize_t chunk_rows, const void *data) {
     hid_t space = H5Screate_simple(rank, (hsize_t[]){rows, SIDE, SIDE, 1}, NULL);
     hid_t creation = ls_h5_properties(H5P_DATASET_CREATE);
     if (chunk_rows)
         H5Pset_chunk(creation, rank, (hsize_t[]){chunk_rows, SIDE, SIDE, 1});
     hid_t array = H5Dcreate2(file, name, type, space, H5P_DEFAULT, creation, H5P_DEFAULT);
     assert_true(H5Dwrite(array, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) >= 0);
+    int64_t start = (int64_t)H5Dget_offset(array);
     ls_h5_close(array);
     ls_h5_close(creation);
     ls_h5_close(space);
+    return start;
 }
 
-static void write_file(fixture *test, const char *name, int first, int rows, hsize_t chunk_rows) {
+static ls_shard_index write_file(fixture *test, const char *name, int first, int rows,
+                                 hsize_t chunk_rows) {
     uint8_t images[SAMPLES][PIXELS];
     int32_t labels[SAMPLES];
+    uint32_t checksums[SAMPLES];
     for (int row = 0; row < rows; row++) {
         draw_sample(first + row, images[row]);
         labels[row] = (first + row) % 2;
+        checksums[row] = ls_sample_checksum(images[row], PIXELS, labels[row]);
     }
     ls_h5_lock();
     hid_t file = ls_h5_create(path_of(test, name).text, &test->error);
-    write_array(file, LS_SHARD_IMAGES, H5T_NATIVE_UINT8, 4, (hsize_t)rows, chunk_rows, images);
-    write_array(file, LS_SHARD_LABELS, H5T_NATIVE_INT32, 1, (hsize_t)rows, 0, labels);
+    ls_shard_index index = {0};
+    index.payload =
+        write_array(file, LS_SHARD_IMAGES, H5T_NATIVE_UINT8, 4, (hsize_t)rows, chunk_rows, images);
+    index.checksums =
+        write_array(file, LS_SHARD_CHECKSUMS, H5T_NATIVE_UINT32, 1, (hsize_t)rows, 0, checksums);
+    index.labels =
+        write_array(file, LS_SHARD_LABELS, H5T_NATIVE_INT32, 1, (hsize_t)rows, 0, labels);
     assert_true(ls_h5_close_written(file, name, &test->error));
     ls_h5_unlock();
+    return index;
 }
 
 static int make_data(void **state) {
@@ -74,7 +86,7 @@ static int make_data(void **state) {
     for (int i = 0; i < SHARDS; i++) {
         names[i] = shard_name(i);
         shards[i] = (ls_shard_entry){.file = names[i].text, .samples = ROWS};
-        write_file(test, names[i].text, i * ROWS, ROWS, 0);
+        shards[i].index = write_file(test, names[i].text, i * ROWS, ROWS, 0);
         assert_true(ls_shard_checksum(path_of(test, names[i].text).text, &shards[i].bytes,
                                       &shards[i].checksum, &test->error));
     }
