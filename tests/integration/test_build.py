@@ -49,6 +49,50 @@ def test_make_names_only_the_compiler_if_there_is_none(tmp_path):
 
 
 @pytest.fixture
+def site(tmp_path):
+    """The folder of an MPI with a soname of its own, and with a wrapper that quotes as Intel's."""
+    if (ROOT / ".deps/native/include/mpi.h").exists():
+        pytest.skip("the MPI from set-up comes first")
+    functions = "MPI_Init", "MPI_Finalize", "MPI_Iallreduce"
+    declarations = "".join(f"int {name}(void);\n" for name in functions)
+    (tmp_path / "mpi.h").write_text("#define MPI_VERSION 3\n" + declarations)
+    (tmp_path / "mpi.c").write_text(declarations.replace(";", " { return 0; }"))
+    library = "libmpi_gnu_99.so"
+    run("cc", "-shared", "-fPIC", f"-Wl,-soname,{library}", "mpi.c", "-o", library, cwd=tmp_path)
+    flags = f'-I"{tmp_path}" -L"{tmp_path}" -Xlinker -rpath -Xlinker "{tmp_path}" -lmpi_gnu_99'
+    scripts = {"mpicc": f"echo 'gcc {flags}'", "craycc": f'exec cc "$@" {flags}', "mpirun": ""}
+    for name, line in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    return tmp_path
+
+
+def ask_make(*words, status=0):
+    command = "make", "-s", "-f", "mk/libraries.mk", *words
+    return run(*command, cwd=ROOT, env={"MAKEFLAGS": ""}, status=status)
+
+
+def test_a_sites_wrapper_gives_the_mpi_and_its_launcher(site):
+    assert ask_make("mpi-soname", f"MPICC={site}/mpicc").stdout == "libmpi_gnu_99.so\n"
+    shown = ask_make(
+        "--eval=show: ; @echo $(MPIRUN) $(PACKAGE_CFLAGS)", "show", f"MPICC={site}/mpicc"
+    )
+    assert shown.stdout.split()[1] == f"-isystem{site}"
+    assert shown.stdout.split()[0] == os.environ.get("MPIRUN", f"{site}/mpirun")
+
+
+def test_a_compiler_that_links_mpi_by_itself_needs_no_wrapper(site):
+    result = ask_make("mpi-soname", "MPICC=no-such-mpicc", f"CC={site}/craycc")
+    assert result.stdout == "libmpi_gnu_99.so\n"
+
+
+def test_an_hdf5_for_another_mpi_is_named(site):
+    libraries = f"MPI_LIBS={site}/libmpi_gnu_99.so -Wl,-rpath,{site}"
+    result = ask_make("explain-libraries", "NAMES=HDF5", libraries, status=2)
+    assert "hdf5.h is built for another MPI" in result.stderr
+
+
+@pytest.fixture
 def checkout(tmp_path):
     folder = tmp_path / "a checkout"
     for part in "scripts", "jobs/recipes":
