@@ -32,10 +32,15 @@ class Lockstep(MakefilePackage, CudaPackage):  # type: ignore[misc]
     depends_on("utf8proc@2")
     depends_on("libjpeg-turbo")
     depends_on("libpng@1.6")
+    depends_on("libtiff@4.5: +zlib +jpeg +zstd")
+    depends_on("libwebp +libwebpdemux")
+    depends_on("giflib@5.1:")
 
     depends_on("cuda@12:13", when="+cuda")
     depends_on("cudnn@9", when="+cuda")
     depends_on("nccl@2", when="+cuda")
+    for _arch in CudaPackage.cuda_arch_values:
+        depends_on(f"nccl cuda_arch={_arch}", when=f"+cuda cuda_arch={_arch}")
 
     conflicts("cuda_arch=none", when="+cuda", msg="name the GPUs, as in cuda_arch=80,90")
     conflicts("platform=darwin", msg="Lockstep runs on Linux only")
