@@ -4,7 +4,7 @@
 
 #include <tiffio.h>
 
-enum { MAX_PLANES = 5, MAX_PADDING = 1 << 25 };
+enum { MAX_PLANES = 5, TILE_SLACK = 1 << 22, IMAGE_SLACK = 1 << 25 };
 
 /* A block is a strip or a tile. */
 typedef struct reader {
@@ -127,7 +127,9 @@ static bool read_block_size(reader *self, ls_error *error) {
         return damaged(self, error);
     double padded = ceil((double)self->height / self->block_height) * self->block_height *
                     ceil((double)self->width / self->block_width) * self->block_width;
-    if (padded > 4.0 * self->height * self->width + MAX_PADDING)
+    double ample = 4.0 * self->height * self->width;
+    if ((double)self->block_height * self->block_width > ample + TILE_SLACK ||
+        padded > ample + IMAGE_SLACK)
         return ls_refuse(error, "the TIFF file is damaged (its tiles dwarf the image)");
     return true;
 }
