@@ -125,7 +125,10 @@ static bool describe_images(const ls_stored_array *images, ls_data_layout layout
     if (images->rank == 4 && layout == LS_LAYOUT_AUTO &&
         !find_layout(images, sizes, &layout, error))
         return false;
-    bool first = images->rank == 4 && layout == LS_LAYOUT_CHANNELS_FIRST;
+    bool first = layout == LS_LAYOUT_CHANNELS_FIRST;
+    if (first && images->rank == 3)
+        return ls_refuse(error, "/%s is %s, but data.layout: channels_first needs [N, C, H, W]",
+                         name, ls_stored_shape(images).text);
     plain->samples = sizes[0];
     plain->shape = (ls_sample_shape){sizes[1 + first], sizes[2 + first], sizes[first ? 1 : 3],
                                      is_unsigned(images, 1) ? LS_U8 : LS_F32};

@@ -3,7 +3,7 @@
  *     writes FILE.rgb, and prints a JSON line a file: its shape, or its error
  *   driver load OUT train|val|test SAMPLES KEY=VALUE...
  *     writes so many samples (0: one epoch) to OUT as id, label and image, and describes them;
- *     a caption's label is a hash of its words */
+ *     a caption's label is a hash of its words. With `out` set, it refuses what training would */
 #include "lockstep/file.h"
 #include "lockstep/json.h"
 #include "lockstep/loader.h"
@@ -99,7 +99,8 @@ static bool load_split(const ls_settings *settings, ls_splits *splits, char **wo
     };
     int32_t classes = (int32_t)settings->model.network.classes;
     if (!ls_splits_check_files(splits, 0, 1, error) ||
-        !ls_splits_fit_labels(splits, classes ? classes : splits->classes, NULL, error))
+        !ls_splits_fit_labels(splits, classes ? classes : splits->classes, NULL, error) ||
+        (settings->out && !ls_splits_check_training(splits, &settings->data, error)))
         return false;
     int64_t memory = ls_splits_memory(splits) + ls_loader_memory(&options);
     int64_t samples = strtol(words[2], NULL, 10);

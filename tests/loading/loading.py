@@ -124,13 +124,13 @@ def decode(folder, files):
     ]
 
 
-def _run_load(out, train, split="train", samples=0, seed=1, classes="auto", **data):
+def _run_load(out, train, split="train", samples=0, seed=1, classes="auto", training=False, **data):
     options = {key: data.pop(key) for key in ("status", "preexec_fn") if key in data}
     keys = [
         f"data.{key}={json.dumps(value, default=os.fspath)}"
         for key, value in {"train": train, "shuffle": False, **data}.items()
     ]
-    keys += [f"seed={seed}", f"model.classes={classes}"]
+    keys += [f"seed={seed}", f"model.classes={classes}", *["out=run"] * training]
     return run(DRIVER, "load", out, split, samples, *keys, **options)
 
 

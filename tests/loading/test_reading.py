@@ -1,6 +1,7 @@
 """Plain files, converted splits and subsets are read as they were written, or refused by name."""
 
 import json
+import os
 import resource
 import shutil
 from pathlib import Path
@@ -10,8 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from loading import encode, load, picture, refusal, write_split
-from support import write_h5
+from loading import DRIVER, encode, load, picture, refusal, write_split
+from support import finish, start, write_h5
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (100, 6, 5, 3), dtype=np.uint8)
 LABELS = np.arange(100) % 7
@@ -112,6 +113,22 @@ def test_more_shards_than_stay_open_are_cached_whole(tmp_path, encoded):
     split = write_split(tmp_path / "train", stored, LABELS, 30, True, shape=[6, 5, 3])
     limit = resource.RLIMIT_NOFILE, (32, 32)
     assert_read_back(split, IMAGES, LABELS, preexec_fn=lambda: resource.setrlimit(*limit))
+
+
+def test_a_soft_limit_on_open_files_is_raised_to_keep_the_shards_open(tmp_path):
+    """They are deleted once each has been read, so the later epochs cannot open them again."""
+    images = np.zeros((100, 32, 32, 3), np.uint8)
+    split = write_split(tmp_path / "train", images, shards=100, indexed=True)
+    limit = resource.RLIMIT_NOFILE, (32, 256)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    words = "load", pipe, "train", 10_000, f"data.train={split}", "data.cache_mb=0"
+    process = start(DRIVER, *words, preexec_fn=lambda: resource.setrlimit(*limit))
+    with pipe.open("rb") as stream:
+        stream.read(2 * images.nbytes)
+        for shard in tmp_path.glob("*.h5"):
+            shard.unlink()
+        stream.read()
+    finish(process)
 
 
 def test_fingerprint_follows_content_and_not_path(plain, split, tmp_path):

@@ -250,6 +250,18 @@ static void a_rank_reads_only_its_own_samples_and_errors_come_in_turn(void **sta
     ls_dataset_close(options.selection.dataset);
 }
 
+static void a_rank_looks_only_at_its_share_of_the_shards(void **state) {
+    fixture *test = *state;
+    assert_int_equal(unlink(path_of(test, shard_name(7).text).text), 0);
+    ls_splits splits;
+    test_path path = path_of(test, "train");
+    assert_true(ls_splits_open(&splits, &(ls_data_settings){.train = path.text}, 0, &test->error));
+    for (int rank = 0; rank < 5; rank++)
+        assert_int_equal(ls_splits_check_files(&splits, rank, 5, &test->error), rank != 2);
+    assert_contains(test->error.message, "train-00007.h5: No such file");
+    ls_splits_close(&splits);
+}
+
 static void neighbours_are_read_together_up_to_the_end_of_a_shard(void **state) {
     fixture *test = *state;
     ls_dataset *dataset = open_data(test, "train", 0).dataset;
@@ -315,6 +327,7 @@ int main(void) {
         WITH_DATA(each_sample_comes_once_an_epoch_however_it_is_dealt),
         WITH_DATA(batches_in_flight_are_left_alone),
         WITH_DATA(a_rank_reads_only_its_own_samples_and_errors_come_in_turn),
+        WITH_DATA(a_rank_looks_only_at_its_share_of_the_shards),
         WITH_DATA(neighbours_are_read_together_up_to_the_end_of_a_shard),
         WITH_DATA(a_cached_sample_is_not_read_again),
         cmocka_unit_test(threads_decode_what_one_would),
