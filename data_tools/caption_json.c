@@ -163,11 +163,13 @@ static bool take_member(scanner *s, const char *key, ls_error *error) {
 
 bool ls_corpus_read_json(ls_corpus *corpus, const char *text, ls_error *error) {
     scanner s = {corpus, text, text, text + strlen(text)};
-    if (!take(&s, '{'))
+    if (take(&s, '['))
         return ls_refuse(error,
                          "%s: a list, as of results; COCO's and Karpathy's captions are an object "
                          "with 'images'",
                          corpus->file);
+    if (!take(&s, '{'))
+        return refuse_syntax(&s, "'{' expected", error);
     for (bool more = !take(&s, '}'); more;) {
         json_t *key = take_value(&s, error);
         bool ok = key && take_member(&s, json_string_value(key), error);

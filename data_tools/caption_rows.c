@@ -52,13 +52,15 @@ static bool take_plain_columns(row_reader *reader, ls_fields row, const char *ti
     bool spaced = reader->separator == ' ';
     int count = !spaced && ls_whole_number(row.items[1], &(int64_t){0}) ? 3 : 2;
     reader->columns = (ls_caption_columns){count, {[LS_CELL_NAME] = 1, [LS_CELL_CAPTION] = count}};
-    bool more =
-        !spaced && row.count > count &&
-        (strchr("\t|", reader->separator) || ls_portion_named(row.items[count - 1]) < LS_PORTIONS ||
-         ls_portion_named(row.items[row.count - 1]) < LS_PORTIONS ||
-         peek(reader, title).count > count);
-    return !more || ls_refuse(error, "which column is the caption? Add a heading, with 'image' and "
-                                     "'caption', and 'split' if there is one");
+    bool more = row.count > count && (strchr("\t|", reader->separator) ||
+                                      ls_portion_named(row.items[count - 1]) < LS_PORTIONS ||
+                                      ls_portion_named(row.items[row.count - 1]) < LS_PORTIONS);
+    ls_fields above = peek(reader, title);
+    more |= (row.count > count && above.count > count) ||
+            ls_caption_columns_of(&above).of[LS_CELL_SPLIT];
+    return spaced || !more ||
+           ls_refuse(error, "which column is the caption? Add a heading, with 'image' and "
+                            "'caption', and 'split' if there is one");
 }
 
 /* Moves `text` past any titles, to the heading or the first row. */

@@ -6,6 +6,7 @@
 #include "lockstep/manifest.h"
 #include "lockstep/memory.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -40,8 +41,9 @@ bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, ls_portion 
     corpus->rejected = 0;
     char first = text[strspn(text, " \t\n")];
     int before = corpus->caption_count;
-    bool ok = first == '{' || first == '[' ? ls_corpus_read_json(corpus, text, error)
-                                           : ls_corpus_read_rows(corpus, text, error);
+    bool json = first == '{' || first == '[' || fnmatch("*.json", file, FNM_CASEFOLD) == 0;
+    bool ok =
+        json ? ls_corpus_read_json(corpus, text, error) : ls_corpus_read_rows(corpus, text, error);
     json_decref(corpus->keys);
     corpus->keys = NULL;
     if (ok && corpus->rejected)

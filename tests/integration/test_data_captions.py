@@ -348,6 +348,7 @@ def test_rejected_captions_are_left_out(tmp_path, form):
         (b"a.jpg,x\rb.jpg,\xf4\x90\x80\x80", "text:2: this is not UTF-8"),
         (TOKENS.encode("utf-16")[:-1], "text:6: this is not UTF-16LE"),
         ("a.jpg,train,A dog\n", "text:1: which column is the caption?"),
+        ("image,split\na.jpg,train\n", "text:2: which column is the caption?"),
         ("Bild,Satz 1,Satz 2\na.jpg,x,y\n", "text:2: which column is the caption?"),
         (TOKENS + "6 captions in all\n", "text:7: this line at the end names no image"),
         ('image,caption\na.jpg,"x\n\ny"\n,z\n', "text:5: this row lacks its 'image'"),
@@ -356,11 +357,17 @@ def test_rejected_captions_are_left_out(tmp_path, form):
         ("a.jpg," + "x " * 40000, "longer than the limit"),
         ("", "no captions"),
     ],
-    ids=range(25),
+    ids=range(26),
 )
 def test_bad_captions_are_named(tmp_path, text, message):
     assert message in convert(tmp_path, text, status=2)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_json_file_is_read_as_json(tmp_path):
+    source = write_files(tmp_path, IMAGES | {"captions_val.json": b"// ours\n" + coco().encode()})
+    said = lockstep_data("coco", source, "--out", tmp_path / "out", status=2).stderr
+    assert "captions_val.json:1: not valid JSON" in said
 
 
 def test_what_converts_can_be_scored(tmp_path):
