@@ -60,6 +60,7 @@ static bool judge(ls_session *session, const ls_selection *images, const ls_capt
     for (int64_t position = 0; ok && position < images->samples; position++) {
         int64_t batch = position / size;
         ok =
+            ls_scoring_goes_on(session, error) &&
             add_result(session, scorer, images, position,
                        &all[batch % ranks * share + batch / ranks * size + position % size], error);
     }

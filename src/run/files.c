@@ -70,9 +70,18 @@ static bool begin_files(ls_run *run, ls_error *error) {
     return run->metrics != NULL;
 }
 
+static ls_run_kept progress_of(const ls_run *run) {
+    return (ls_run_kept){
+        .begun = true, .step = run->step, .skipped = run->record.skipped, .val = run->record.val};
+}
+
 bool ls_run_begin_files(ls_run *run, ls_error *error) {
     ls_dist *dist = run->session->dist;
-    if (!ls_dist_follow(dist, run->session->speaks && begin_files(run, error), error))
+    ls_stopper_hold(&run->stopper);
+    bool ok = run->session->speaks && begin_files(run, error);
+    run->kept = progress_of(run);
+    ls_stopper_release(&run->stopper);
+    if (!ls_dist_follow(dist, ok, error))
         return false;
     ls_dist_broadcast(dist, &run->record.best, sizeof run->record.best);
     return true;
@@ -86,7 +95,7 @@ void ls_run_log(ls_run *run, const ls_metrics_value *values, int count) {
         ls_log("warning: %s", error.message);
 }
 
-bool ls_run_save(ls_run *run, ls_error *error) {
+static bool save(ls_run *run, ls_error *error) {
     ls_session *session = run->session;
     if (!ls_dist_follow(session->dist, ls_claim_check(run->claim, error), error))
         return false;
@@ -99,8 +108,10 @@ bool ls_run_save(ls_run *run, ls_error *error) {
     ok = ls_dist_agree(session->dist, ok, error) &&
          ls_checkpoint_write(session->dist, run->out, &checkpoint, error);
     ls_checkpoint_clear(&checkpoint);
-    if (ok)
+    if (ok) {
         run->saved = run->step;
+        run->kept = progress_of(run);
+    }
     bool sound = !record.futile_in_row && (!record.val.samples || isfinite(record.val.loss));
     if (ok && sound && session->speaks && ls_claim_check(run->claim, error))
         ls_checkpoint_prune(run->out, run->step, session->settings->checkpoint.keep,
@@ -108,16 +119,25 @@ bool ls_run_save(ls_run *run, ls_error *error) {
     return ok;
 }
 
+bool ls_run_save(ls_run *run, ls_error *error) {
+    ls_stopper_hold(&run->stopper);
+    bool ok = save(run, error);
+    ls_stopper_release(&run->stopper);
+    return ok;
+}
+
 /* Only the best weights have a `score`, with the fingerprint of the data that gave it. */
-static bool write_weights(const ls_run *run, const char *name, const char *score, const char *data,
+static bool write_weights(ls_run *run, const char *name, const char *score, const char *data,
                           ls_error *error) {
     const char *metadata[] = {
         "score", score, "data", data, LS_VOCABULARY_KEY, run->record.vocabulary.text, NULL};
     ls_tensors weights = {0};
     ls_path path = ls_run_path(run->out, name);
+    ls_stopper_hold(&run->stopper);
     bool ok = ls_engine_get_weights(run->session->engine, &weights, error) &&
               ls_run_make_room(run, name, error) &&
               RETRIED(ls_safetensors_write(path.text, &weights, metadata, error), error);
+    ls_stopper_release(&run->stopper);
     ls_tensors_clear(&weights);
     return ok;
 }
@@ -129,7 +149,7 @@ static bool write_json(const ls_run *run, const char *name, json_t *json, ls_err
            RETRIED(ls_json_write(path.text, json_incref(json), error), error);
 }
 
-bool ls_run_write_best(const ls_run *run, ls_score score, ls_error *error) {
+bool ls_run_write_best(ls_run *run, ls_score score, ls_error *error) {
     char data[24];
     snprintf(data, sizeof data, "%016" PRIx64, run->record.fingerprints[LS_SPLIT_VAL]);
     json_t *json = ls_score_json(score);
@@ -141,9 +161,14 @@ bool ls_run_write_best(const ls_run *run, ls_score score, ls_error *error) {
     return ok;
 }
 
-bool ls_run_write_results(const ls_run *run, ls_split split, ls_error *error) {
+bool ls_run_write_results(ls_run *run, ls_split split, ls_error *error) {
     const char *name = split == LS_SPLIT_VAL ? "results-val.json" : "results-test.json";
-    return !run->session->results || write_json(run, name, run->session->results, error);
+    if (!run->session->results)
+        return true;
+    ls_stopper_hold(&run->stopper);
+    bool ok = write_json(run, name, run->session->results, error);
+    ls_stopper_release(&run->stopper);
+    return ok;
 }
 
 bool ls_run_write_final(ls_run *run, ls_error *error) {
@@ -151,20 +176,34 @@ bool ls_run_write_final(ls_run *run, ls_error *error) {
     return ls_dist_follow(run->session->dist, ok, error);
 }
 
+static json_t *summary_of(const ls_run *run, ls_run_kept at, ls_stop_reason reason,
+                          const ls_error *failure) {
+    return json_pack("{ss so* ss* sI sI so so so so}", "status",
+                     failure  ? "failed"
+                     : reason ? "stopped"
+                              : "done",
+                     "error", failure ? ls_json_text(failure->message) : NULL, "stop_reason",
+                     failure ? NULL : ls_stop_name(reason), "step", (json_int_t)at.step,
+                     "skipped_steps", (json_int_t)at.skipped, "job_id", ls_json_text(ls_job_id()),
+                     "val", ls_score_json(at.val), "best", ls_score_json(run->record.best), "test",
+                     ls_score_json(run->test));
+}
+
 bool ls_run_summarise(const ls_run *run, const ls_error *failure, ls_error *error) {
-    const ls_record *record = &run->record;
-    json_t *summary =
-        json_pack("{ss so* ss* sI sI so so so so}", "status",
-                  failure            ? "failed"
-                  : run->stop_reason ? "stopped"
-                                     : "done",
-                  "error", failure ? ls_json_text(failure->message) : NULL, "stop_reason",
-                  failure ? NULL : ls_stop_name(run->stop_reason), "step", (json_int_t)run->step,
-                  "skipped_steps", (json_int_t)record->skipped, "job_id", ls_json_text(ls_job_id()),
-                  "val", ls_score_json(record->val), "best", ls_score_json(record->best), "test",
-                  ls_score_json(run->test));
+    json_t *summary = summary_of(run, progress_of(run), run->stop_reason, failure);
     bool ok = write_json(run, "summary.json", summary, error) &&
               (failure || ls_json_print(json_incref(summary), error));
+    json_decref(summary);
+    return ok;
+}
+
+bool ls_run_summarise_kept(const ls_run *run, ls_stop_reason reason, ls_error *error) {
+    if (!run->kept.begun) /* where the run stands is not known yet, and `out` is as it was */
+        return ls_json_print(
+            json_pack("{ss ss}", "status", "stopped", "stop_reason", ls_stop_name(reason)), error);
+    json_t *summary = summary_of(run, run->kept, reason, NULL);
+    bool ok = write_json(run, "summary.json", summary, error) &&
+              ls_json_print(json_incref(summary), error);
     json_decref(summary);
     return ok;
 }

@@ -126,8 +126,9 @@ static bool queue_step(loop *l, ls_error *error) {
     ls_step_request request = ls_session_request(l->session, l->queued);
     request.votes.save = l->session->speaks && start >= l->save_at ? 1 : 0;
     /* A vote is heard after the lag, and the next chance to cast one is a step away. */
-    l->run->stopper.reserve =
-        (ls_step_lag(l->session->step) + 2) * l->step_seconds + 1.5 * l->save_seconds;
+    double steps_take = (ls_step_lag(l->session->step) + 2) * l->step_seconds;
+    l->run->stopper.reserve = steps_take + 1.5 * l->save_seconds;
+    l->run->stopper.awaited = l->queued > l->run->saved ? steps_take : 0;
     /* With the claim lost, it is the save that ends the run. */
     request.votes.stop = ls_stopper_poll(&l->run->stopper) || ls_claim_is_lost(l->run->claim);
     ls_pace_count(&l->pace, request.samples);
@@ -198,7 +199,7 @@ static bool validate(loop *l, ls_error *error) {
             *error = lost;
         return false;
     }
-    run->stop_reason = ls_stopper_agree(&run->stopper, l->session->dist);
+    run->stop_reason = ls_stopper_agree(&run->stopper);
     return true;
 }
 
@@ -224,10 +225,10 @@ static bool between_steps(loop *l, ls_error *error) {
     if (!read_outcomes(l, 0, error) || !check_health(l, error) ||
         !ls_pace_compare(&l->pace, error) || (validates && !validate(l, error)))
         return false;
-    if (arrives && !run->stopper.reason)
-        run->stopper.reason = LS_STOP_AT_STEP;
+    if (arrives && !ls_stopper_poll(&run->stopper))
+        ls_stopper_ask(&run->stopper, LS_STOP_AT_STEP);
     if (arrives || l->stop_voted)
-        run->stop_reason = ls_stopper_agree(&run->stopper, l->session->dist);
+        run->stop_reason = ls_stopper_agree(&run->stopper);
     /* Weights that keep failing must not become those that the run resumes from. */
     if ((leaves || run->stop_reason || (saves && run->record.futile_in_row < 2)) && !save(l, error))
         return false;

@@ -70,7 +70,7 @@ static bool train(ls_run *run, ls_error *error) {
     if (!session->selections[LS_SPLIT_TEST].samples || ls_run_test(run, error))
         return true;
     if (error->status == LS_STOPPED)
-        run->stop_reason = ls_stopper_agree(&run->stopper, session->dist);
+        run->stop_reason = ls_stopper_agree(&run->stopper);
     return run->stop_reason != LS_STOP_NONE;
 }
 
@@ -78,6 +78,30 @@ static void record_failure(void *run, const ls_error *failure) {
     ls_error ignored;
     if (((ls_run *)run)->session->speaks)
         ls_run_summarise(run, failure, &ignored);
+}
+
+/* Uses up a stop file, as it would end the next launch too. */
+static void remove_stop_file(const ls_run *run, ls_stop_reason reason) {
+    if (reason == LS_STOP_FILE && run->claim && ls_claim_check(run->claim, &(ls_error){0}))
+        unlink(run->stopper.file);
+}
+
+static void give_up(void *self, ls_stop_reason reason, double waited) {
+    const ls_run *run = self;
+    ls_error error;
+    char left[64] = "no step had been made";
+    if (run->kept.step)
+        snprintf(left, sizeof left, "the run stays at step %" PRId64, run->kept.step);
+    else if (run->kept.begun)
+        snprintf(left, sizeof left, "there is no checkpoint yet");
+    ls_dist_on_abort(run->session->dist, NULL, NULL);
+    remove_stop_file(run, reason);
+    if (ls_run_summarise_kept(run, reason, &error))
+        ls_error_set(&error, LS_STOPPED,
+                     "stopped (%s) without saving, as the work under way had not ended after %s "
+                     "(see stop.grace_seconds); %s. Run the same command to continue",
+                     ls_stop_name(reason), ls_text_duration(waited).text, left);
+    ls_dist_abort(run->session->dist, &error);
 }
 
 static bool carry_out(ls_run *run, ls_error *error) {
@@ -94,14 +118,14 @@ static bool carry_out(ls_run *run, ls_error *error) {
         introduce(run);
     ls_dist_on_abort(session->dist, record_failure, run);
     bool trained = train(run, error);
+    ls_stopper_hold(&run->stopper); /* for good, as only the summary is left */
     ls_dist_on_abort(session->dist, NULL, NULL);
     ls_dist_doing(session->dist, LS_ENDING);
     if (!trained) {
         record_failure(run, error);
         return false;
     }
-    if (run->stop_reason == LS_STOP_FILE && session->speaks && ls_claim_check(run->claim, error))
-        unlink(run->stopper.file);
+    remove_stop_file(run, run->stop_reason);
     if (!ls_dist_follow(session->dist, session->speaks && ls_run_summarise(run, NULL, error),
                         error))
         return false;
@@ -122,11 +146,16 @@ bool ls_run_train(ls_session *session, ls_run_options options, ls_error *error) 
         return ls_refuse(error, "%s: `out` is too long a path", session->name);
     ls_path stop_file = ls_run_path(run.out, "STOP");
     double minutes = session->settings->stop.after_minutes;
-    run.stopper =
-        (ls_stopper){.file = session->speaks ? stop_file.text : NULL,
-                     .deadline = minutes > 0 ? options.launched + 60 * minutes : INFINITY};
+    run.stopper = (ls_stopper){.dist = session->dist,
+                               .file = session->speaks ? stop_file.text : NULL,
+                               .deadline = minutes > 0 ? options.launched + 60 * minutes : INFINITY,
+                               .grace = session->settings->stop.grace_seconds,
+                               .give_up = {give_up, &run}};
     session->stopper = &run.stopper;
-    bool ok = carry_out(&run, error);
+    bool watches = ls_stopper_start(&run.stopper, error);
+    bool ok = ls_dist_agree(session->dist, watches, error) && carry_out(&run, error);
+    if (watches)
+        ls_stopper_end(&run.stopper);
     session->stopper = NULL;
     ls_claim_release(run.claim);
     ls_metrics_close(run.metrics);

@@ -10,6 +10,13 @@
 
 #include <limits.h>
 
+/* Where the next launch would start, if this one ended with no further save. */
+typedef struct ls_run_kept {
+    bool begun; /* this launch has written into `out`; the rest is zero until then */
+    int64_t step, skipped;
+    ls_score val;
+} ls_run_kept;
+
 typedef struct ls_run {
     ls_session *session;
     const char *out;
@@ -21,6 +28,7 @@ typedef struct ls_run {
     ls_outcome first_skip, latest; /* of this launch; the first is of the latest row of skips */
     ls_score test;
     ls_stopper stopper;
+    ls_run_kept kept;           /* changes only while the stopper is held */
     ls_stop_reason stop_reason; /* agreed by all ranks */
     ls_claim *claim;
     ls_metrics *metrics;
@@ -82,12 +90,14 @@ bool ls_run_begin_files(ls_run *run, ls_error *error);
 bool ls_run_save(ls_run *run, ls_error *error);
 bool ls_run_write_final(ls_run *run, ls_error *error);
 /* Rank 0 only. */
-bool ls_run_write_best(const ls_run *run, ls_score score, ls_error *error);
+bool ls_run_write_best(ls_run *run, ls_score score, ls_error *error);
 /* Not collective. The captions that were last scored, if this rank has any. */
-bool ls_run_write_results(const ls_run *run, ls_split split, ls_error *error);
+bool ls_run_write_results(ls_run *run, ls_split split, ls_error *error);
 /* Rank 0 only. A log that cannot be written costs a warning, not the run. */
 void ls_run_log(ls_run *run, const ls_metrics_value *values, int count);
 /* Rank 0 only. Writes and prints the summary; `failure` is NULL unless the run failed. */
 bool ls_run_summarise(const ls_run *run, const ls_error *failure, ls_error *error);
+/* Likewise, from any thread, for a stop that has given up the work since `kept`. */
+bool ls_run_summarise_kept(const ls_run *run, ls_stop_reason reason, ls_error *error);
 
 #endif

@@ -5,17 +5,21 @@
 
 typedef struct scoring {
     ls_loader *loader;
-    ls_stopper *stopper;
-    ls_dist *dist;
+    const ls_session *session;
 } scoring;
+
+bool ls_scoring_goes_on(const ls_session *session, ls_error *error) {
+    if (!ls_dist_is_doomed(session->dist) && !ls_dist_stop_asked(session->dist) &&
+        !(session->stopper && ls_stopper_poll(session->stopper)))
+        return true;
+    ls_error_set(error, LS_STOPPED, "scoring was interrupted");
+    return false;
+}
 
 static bool next_unless_stopped(void *self, ls_batch *batch, ls_error *error) {
     const scoring *from = self;
-    ls_dist_doing(from->dist, LS_SCORING);
-    if (!ls_dist_is_doomed(from->dist) && !(from->stopper && ls_stopper_poll(from->stopper)))
-        return ls_loader_next(from->loader, batch, error);
-    ls_error_set(error, LS_STOPPED, "scoring was interrupted");
-    return false;
+    ls_dist_doing(from->session->dist, LS_SCORING);
+    return ls_scoring_goes_on(from->session, error) && ls_loader_next(from->loader, batch, error);
 }
 
 bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_error *error) {
@@ -23,7 +27,7 @@ bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_e
         ls_tally tally;
         int64_t values[sizeof(ls_tally) / sizeof(int64_t)];
     } sum;
-    scoring from = {session->loaders[split], session->stopper, session->dist};
+    scoring from = {session->loaders[split], session};
     ls_supply supply = {&from, next_unless_stopped};
     bool ok = ls_engine_evaluate(session->engine, session->selections[split].samples, supply,
                                  &sum.tally, error);

@@ -2,12 +2,16 @@
 
 #include "lockstep/file.h"
 #include "lockstep/log.h"
+#include "lockstep/thread.h"
+#include "lockstep/watchdog.h"
 
+#include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
 
+static const double tick_seconds = 0.1;
 /* Looking for a file can be a request to a cluster's metadata server. */
-static const double look_seconds = 0.5;
+enum { TICKS_A_LOOK = 5 };
 
 static const struct {
     const char *name;
@@ -47,31 +51,109 @@ void ls_stop_catch_signals(void) {
     signal(SIGPIPE, SIG_IGN);
 }
 
+void ls_stopper_ask(ls_stopper *stopper, ls_stop_reason reason) {
+    ls_stop_reason none = LS_STOP_NONE;
+    atomic_compare_exchange_strong(&stopper->reason, &none, reason);
+}
+
 ls_stop_reason ls_stopper_poll(ls_stopper *stopper) {
-    if (stopper->reason)
-        return stopper->reason;
     int signal = caught;
-    double now = ls_now();
     for (ls_stop_reason reason = 0; signal && reason < LS_STOP_REASONS; reason++)
         if (reasons[reason].signal == signal)
-            stopper->reason = reason;
-    if (!signal && now + stopper->reserve >= stopper->deadline)
-        stopper->reason = LS_STOP_BUDGET;
-    if (stopper->file && (now >= stopper->look_at || stopper->reason)) {
-        stopper->look_at = now + look_seconds;
-        if (ls_file_exists(stopper->file))
-            stopper->reason = LS_STOP_FILE;
-    }
+            ls_stopper_ask(stopper, reason);
+    if (ls_now() + stopper->reserve >= stopper->deadline)
+        ls_stopper_ask(stopper, LS_STOP_BUDGET);
     return stopper->reason;
 }
 
-ls_stop_reason ls_stopper_agree(ls_stopper *stopper, ls_dist *dist) {
+static void look_for_file(ls_stopper *stopper) {
+    if (stopper->file && ls_file_exists(stopper->file))
+        stopper->reason = LS_STOP_FILE;
+}
+
+ls_stop_reason ls_stopper_agree(ls_stopper *stopper) {
     int64_t ranks[LS_STOP_REASONS] = {0};
-    stopper->look_at = 0;
+    look_for_file(stopper);
     ranks[ls_stopper_poll(stopper)] = 1;
-    ls_dist_sum_int64(dist, ranks, LS_STOP_REASONS);
+    ls_dist_sum_int64(stopper->dist, ranks, LS_STOP_REASONS);
     for (ls_stop_reason reason = LS_STOP_NONE + 1; reason < LS_STOP_REASONS; reason++)
         if (ranks[reason])
             return reason;
     return LS_STOP_NONE;
+}
+
+static ls_stop_reason find_reason(ls_stopper *stopper, int64_t tick) {
+    if (tick % TICKS_A_LOOK == 0)
+        look_for_file(stopper);
+    ls_stop_reason own = ls_stopper_poll(stopper);
+    if (own)
+        ls_dist_ask_stop(stopper->dist, (int)own);
+    return own ? own : (ls_stop_reason)ls_dist_stop_asked(stopper->dist);
+}
+
+/* The wait is counted in ticks, so that time for which the job is suspended is not. */
+static void *watch(void *argument) {
+    ls_stopper *stopper = argument;
+    bool leads = ls_dist_rank(stopper->dist) == 0;
+    bool acknowledged = false;
+    for (int64_t tick = 0;; tick++) {
+        ls_stop_reason reason = find_reason(stopper, tick);
+        double limit = stopper->grace + stopper->awaited;
+        if (leads && reason && reason != LS_STOP_AT_STEP && !acknowledged) {
+            ls_log("asked to stop (%s): saving after this step, if it ends within %s",
+                   ls_stop_name(reason), ls_text_duration(limit).text);
+            acknowledged = true;
+        }
+        pthread_mutex_lock(&stopper->lock);
+        if (acknowledged && !stopper->holds && !stopper->closing) {
+            if (stopper->waited >= limit)
+                stopper->give_up.call(stopper->give_up.self, reason, stopper->waited);
+            stopper->waited += tick_seconds;
+        }
+        bool closing = stopper->closing;
+        double whole;
+        double fraction = modf(ls_now() + tick_seconds, &whole);
+        struct timespec until = {.tv_sec = (time_t)whole, .tv_nsec = (long)(1e9 * fraction)};
+        if (!closing)
+            pthread_cond_timedwait(&stopper->wake, &stopper->lock, &until);
+        pthread_mutex_unlock(&stopper->lock);
+        if (closing)
+            return NULL;
+    }
+}
+
+bool ls_stopper_start(ls_stopper *stopper, ls_error *error) {
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&stopper->wake, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&stopper->lock, NULL);
+    look_for_file(stopper);
+    return ls_thread_start(&stopper->thread, "lockstep-stop", watch, stopper, error);
+}
+
+void ls_stopper_end(ls_stopper *stopper) {
+    pthread_mutex_lock(&stopper->lock);
+    stopper->closing = true;
+    pthread_cond_signal(&stopper->wake);
+    pthread_mutex_unlock(&stopper->lock);
+    pthread_join(stopper->thread, NULL);
+    pthread_cond_destroy(&stopper->wake);
+    pthread_mutex_destroy(&stopper->lock);
+}
+
+static void count_holds(ls_stopper *stopper, int change) {
+    pthread_mutex_lock(&stopper->lock);
+    stopper->holds += change;
+    stopper->waited = 0;
+    pthread_mutex_unlock(&stopper->lock);
+}
+
+void ls_stopper_hold(ls_stopper *stopper) {
+    count_holds(stopper, 1);
+}
+
+void ls_stopper_release(ls_stopper *stopper) {
+    count_holds(stopper, -1);
 }

@@ -30,6 +30,10 @@ enum {
     TEXT_SIZE = 256,
 };
 
+static const char ways_on[] =
+    "give each run its own `out`. If one launcher started both, it does not belong to Lockstep's "
+    "MPI library ('lockstep --version')";
+
 struct ls_claim {
     char *path;
     int descriptor;
@@ -176,14 +180,13 @@ static bool take(ls_claim *claim, const char *directory, ls_error *error) {
     holder who;
     bool named = read_holder(claim->path, &who);
     if (cause == EWOULDBLOCK && !named)
-        return ls_refuse(error, "%s is in use by another job; give each run its own `out`",
-                         directory);
+        return ls_refuse(error, "%s is in use by another job; %s", directory, ways_on);
     if (cause == EWOULDBLOCK || (named && is_live(claim, &who, cause == 0))) {
-        ls_refuse(error, "%s is in use by another job (%s); give each run its own `out`", directory,
-                  describe(&who).text);
+        ls_refuse(error, "%s is in use by another job (%s); %s", directory, describe(&who).text,
+                  ways_on);
         /* A suspended job looks the same as a crashed node whose lock NFS has kept. */
         if (cause == EWOULDBLOCK && strcmp(who.host, claim->host) != 0)
-            ls_refuse(error, "%s, or if that host has crashed, remove %s", error->message,
+            ls_refuse(error, "%s. If that host has crashed, remove %s", error->message,
                       claim->path);
         return false;
     }

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 import socket
 import time
@@ -98,6 +99,39 @@ def test_a_stop_cuts_short_the_validation_of_other_ranks(tmp_path):
     faults += fault(1, "load", "long.h5", "sleep", 160, ALWAYS)
     run = FaultyRun(tmp_path).train(f"data.val={val}", faults=faults, status=STOPPED)
     assert assert_stopped(run, "SIGTERM") == 4
+
+
+@pytest.mark.parametrize(("ranks", "file"), [(1, "train.h5"), (2, "train.h5"), (2, "held.h5")])
+def test_work_that_outlasts_a_stop_is_given_up(tmp_path, whole, ranks, file):
+    """The last rank alone is signalled, and then never gets its samples."""
+    run = FaultyRun(tmp_path, "run", "checkpoint={every_steps: 1, keep: 12}").stop_at(
+        2, ranks=ranks
+    )
+    faults = fault(ranks - 1, "load", file, "signal", SIGTERM)
+    faults += fault(ranks - 1, "load", file, *HANG, ALWAYS)
+    run.train("stop.grace_seconds=0.5", faults=faults, ranks=ranks, status=STOPPED)
+    assert run.process.stderr.count("asked to stop (SIGTERM)") == 1
+    assert json.loads(run.process.stdout) == run.summary
+    assert f"stays at step {assert_stopped(run, 'SIGTERM')}" in the_error(run.process)
+    run.train(ranks=ranks)
+    assert_same_run(run, whole if ranks > 1 else FaultyRun(tmp_path, "whole").train(ranks=1))
+
+
+def test_a_stop_gives_up_a_start_that_hangs(tmp_path):
+    faults = fault(0, "read", "train.h5", "signal", SIGINT) + fault(0, "read", "train.h5", *HANG)
+    run = FaultyRun(tmp_path, "run", "stop.grace_seconds=0.1")
+    run.train(faults=faults, ranks=1, status=STOPPED)
+    assert json.loads(run.process.stdout) == {"status": "stopped", "stop_reason": "SIGINT"}
+    assert not run.out.exists()
+
+
+@pytest.mark.parametrize(("call", "file"), [("allocate", "step-"), ("flush", "best.safetensors")])
+def test_a_save_is_never_given_up(tmp_path, call, file):
+    faults = fault(0, call, file, "signal", SIGTERM) + fault(0, call, file, "sleep", 1500)
+    run = FaultyRun(tmp_path, "run", "checkpoint.every_steps=4", "stop.grace_seconds=1")
+    run.train(faults=faults, ranks=1, status=STOPPED)
+    assert assert_stopped(run, "SIGTERM") in (4, 5)
+    assert run.weights("best")
 
 
 def test_a_stop_file_is_used_up(tmp_path):
