@@ -32,8 +32,8 @@ struct Launcher {
     }
 
     /* Kernels count packs and rows in 31 bits. Only offsets into memory take 64. */
-    bool can_count(int64_t items) const {
-        return items <= INT32_MAX ||
+    bool can_count(int64_t items, int64_t most = INT32_MAX) const {
+        return items <= most ||
                ls_refuse(error, "%s: the tensor is too large for a GPU; lower train.micro_batch",
                          name);
     }

@@ -8,17 +8,17 @@ namespace {
 
 /* Sums x and its square. A thread works in fp32 on distances from its first value, which keeps the
  * variance accurate when the mean is large, and takes that shift out again in double. */
-template <class L> LS_COLUMN_KERNEL void sum_moments(ls_op op, Sums *sums) {
+template <class L> LS_COLUMN_KERNEL void sum_moments(ls_op op, Cut cut, Sums *sums) {
     using T = typename L::T;
     const T *x = slot<T>(op, LS_NORM_X);
-    Column<L> column(op.norm.rows, op.norm.channels);
+    Column<L> column(cut, DOWN);
     auto fetch = [&](uint32_t row) { return load(x + column.offset(row), column.span); };
 
     Floats origin = column.idle() ? Floats{} : widen(fetch(column.first_row));
     Floats plain = {};
     Floats squares = {};
     int count = 0;
-    column.template sweep<64, DOWN>(fetch, [&](uint32_t, const Pack<T> &pack) {
+    column.template sweep<64>(fetch, [&](uint32_t, const Pack<T> &pack) {
         each_element([&](int j) {
             float distance = widen(pack[j]) - origin[j];
             plain[j] += distance;
@@ -32,46 +32,57 @@ template <class L> LS_COLUMN_KERNEL void sum_moments(ls_op op, Sums *sums) {
                [&](int j) { return squares[j] + origin[j] * (sum(j) + plain[j]); });
 }
 
-/* `moments` is laid out as SAVED. */
-__global__ void find_moments(ls_op op, const Sums *sums, int strips, float *moments) {
+/* Writes a group's mean and invstd, and returns its share of STATISTICS. */
+LS_DEVICE Sums settle_group(const ls_op &op, int index, Sums sums, float *moments) {
+    ls_norm_group group = ls_norm_group_at(&op.norm, index);
     int channels = op.norm.channels;
-    Sums total;
-    if (!total_sums(sums, strips, channels, total))
-        return;
-
     int channel = warp_item();
     double mean;
     double variance;
-    if (op.norm.batch_statistics) {
-        double rows = static_cast<double>(op.norm.rows);
-        mean = total.first / rows;
-        variance = total.second / rows - mean * mean;
+    Sums share = {};
+    if (group.batch_statistics) {
+        double rows = static_cast<double>(group.rows);
+        double samples = ls_norm_weight(&op.norm, group.rows);
+        mean = sums.first / rows;
+        variance = sums.second / rows - mean * mean;
         variance = variance < 0.0 ? 0.0 : variance;
-        float *statistics = slot<float>(op, LS_NORM_STATISTICS);
-        statistics[channel] = static_cast<float>(op.norm.samples * mean);
-        statistics[channels + channel] =
-            static_cast<float>(op.norm.samples * variance * (rows / (rows - 1.0)));
-        if (channel == 0)
-            statistics[2 * channels] = static_cast<float>(op.norm.samples);
+        share = {samples * mean, samples * variance * (rows / (rows - 1.0))};
     } else {
         mean = slot<float>(op, LS_NORM_RUNNING)[channel];
         variance = slot<float>(op, LS_NORM_RUNNING)[channels + channel];
     }
-
+    moments += moments_offset(index, channels);
     moments[channel] = static_cast<float>(mean);
     moments[channels + channel] = static_cast<float>(1.0 / sqrt(variance + op.norm.eps));
+    return share;
+}
+
+/* `moments` is laid out as SAVED. */
+__global__ void find_moments(ls_op op, Cut cut, const Sums *sums, float *moments) {
+    auto settle = [&](int group, Sums own) { return settle_group(op, group, own, moments); };
+    Sums total;
+    if (!total_sums(sums, cut, total, settle) || !op.norm.batch_statistics)
+        return;
+    float *statistics = slot<float>(op, LS_NORM_STATISTICS);
+    statistics[warp_item()] = static_cast<float>(total.first);
+    statistics[cut.channels + warp_item()] = static_cast<float>(total.second);
+    if (warp_item() == 0) {
+        bool all = ls_norm_group_at(&op.norm, cut.groups - 1).batch_statistics;
+        statistics[2 * cut.channels] = static_cast<float>(op.norm.samples - (all ? 0 : 1));
+    }
 }
 
 template <class T> struct Inputs { Pack<T> x, residual; };
 
-template <class L> LS_COLUMN_KERNEL void normalise(ls_op op, const float *moments) {
+template <class L> LS_COLUMN_KERNEL void normalise(ls_op op, Cut cut, const float *moments) {
     using T = typename L::T;
     const T *x = slot<T>(op, LS_NORM_X);
     const T *residual = slot<T>(op, LS_NORM_RESIDUAL);
     uint8_t *mask = op.norm.relu ? slot<uint8_t>(op, LS_NORM_MASK) : nullptr;
-    Column<L> column(op.norm.rows, op.norm.channels);
+    Column<L> column(cut, UP);
     if (column.idle())
         return;
+    moments += moments_offset(column.group, cut.channels);
     Floats mean = column.per_channel(moments);
     Floats scale = column.per_channel(moments + op.norm.channels);
     Floats gamma = column.per_channel(slot<float>(op, LS_NORM_GAMMA));
@@ -86,14 +97,14 @@ template <class L> LS_COLUMN_KERNEL void normalise(ls_op op, const float *moment
         return Inputs<T>{load(x + at, column.span),
                          residual ? load(residual + at, column.span) : Pack<T>{}};
     };
-    column.template sweep<64, UP>(fetch, [&](uint32_t row, const Inputs<T> &in) {
+    column.template sweep<64>(fetch, [&](uint32_t row, const Inputs<T> &in) {
         Floats y;
         uint32_t passed = 0;
         each_element([&](int j) {
             float z = widen(in.x[j]) * scale[j] + shift[j] + widen(in.residual[j]);
-            bool cut = op.norm.relu && z <= 0.0F;
-            y[j] = cut ? 0.0F : z;
-            passed |= cut ? 0 : 1U << j;
+            bool blocked = op.norm.relu && z <= 0.0F;
+            y[j] = blocked ? 0.0F : z;
+            passed |= blocked ? 0 : 1U << j;
         });
         store_floats(slot<T>(op, LS_NORM_Y) + column.offset(row), column.span, y);
         if (mask)
@@ -109,19 +120,19 @@ size_t norm_workspace(const ls_op &op, int multiprocessors) {
 
 bool launch_norm(const ls_op &op, const Launcher &launch) {
     NormPlan plan(op, launch.lane->multiprocessors);
-    Sums *sums = plan.sums(launch);
+    if (!plan.fits(op, launch))
+        return false;
+    Sums *sums = op.norm.batch_statistics ? plan.sums(launch) : nullptr;
     float *moments = static_cast<float *>(op.arg[LS_NORM_SAVED]);
     if (!moments)
         moments = plan.coefficients(launch);
-    int strips = op.norm.batch_statistics ? plan.strips() : 0;
-    if (!launch.can_count(op.norm.rows))
-        return false;
-    return with_layout(op.type, plan.channels, [&](auto layout) {
+    Cut cut = plan.cut;
+    return with_layout(op.type, cut.channels, [&](auto layout) {
         using L = decltype(layout);
         bool known = op.kind == LS_OP_NORM_AGAIN ||
-                     ((!strips || launch(sum_moments<L>, plan.grid, plan.block, op, sums)) &&
-                      launch.warps(find_moments, plan.channels, op, sums, strips, moments));
-        return known && launch(normalise<L>, plan.grid, plan.block, op, moments);
+                     ((!sums || launch(sum_moments<L>, plan.grid, plan.block, op, cut, sums)) &&
+                      launch.warps(find_moments, cut.channels, op, cut, sums, moments));
+        return known && launch(normalise<L>, plan.grid, plan.block, op, cut, moments);
     });
 }
 

@@ -39,14 +39,15 @@ LS_DEVICE Floats pass_gradient(const ls_op &op, const Column<L> &column, uint32_
 }
 
 /* Sums dz and dz * (x - mean). */
-template <class L> LS_COLUMN_KERNEL void sum_gradients(ls_op op, Sums *sums) {
-    Column<L> column(op.norm.rows, op.norm.channels);
-    Floats mean =
-        column.idle() ? Floats{} : column.per_channel(slot<float>(op, LS_NORM_BACKWARD_SAVED));
+template <class L> LS_COLUMN_KERNEL void sum_gradients(ls_op op, Cut cut, Sums *sums) {
+    Column<L> column(cut, DOWN);
+    const float *saved =
+        slot<float>(op, LS_NORM_BACKWARD_SAVED) + moments_offset(column.group, cut.channels);
+    Floats mean = column.idle() ? Floats{} : column.per_channel(saved);
     Floats plain = {};
     Floats weighted = {};
     auto fetch = [&](uint32_t row) { return fetch_incoming(op, column, row, true); };
-    column.template sweep<32, DOWN>(fetch, [&](uint32_t row, const Incoming<typename L::T> &in) {
+    column.template sweep<32>(fetch, [&](uint32_t row, const Incoming<typename L::T> &in) {
         Floats dz = pass_gradient(op, column, row, in);
         each_element([&](int j) {
             plain[j] += dz[j];
@@ -57,47 +58,54 @@ template <class L> LS_COLUMN_KERNEL void sum_gradients(ls_op op, Sums *sums) {
         sums, column.channels, [&](int j) { return plain[j]; }, [&](int j) { return weighted[j]; });
 }
 
-__global__ void find_coefficients(ls_op op, const Sums *sums, int strips, float *coefficients) {
+/* Writes a group's coefficients, and returns its shares of DBETA and DGAMMA. */
+LS_DEVICE Sums settle_group(const ls_op &op, int index, Sums sums, float *coefficients) {
+    ls_norm_group group = ls_norm_group_at(&op.norm, index);
     int channels = op.norm.channels;
-    Sums total;
-    if (!total_sums(sums, strips, channels, total))
-        return;
-
     int channel = warp_item();
-    const float *saved = slot<float>(op, LS_NORM_BACKWARD_SAVED);
+    const float *saved = slot<float>(op, LS_NORM_BACKWARD_SAVED) + moments_offset(index, channels);
     double invstd = saved[channels + channel];
-    double dgamma = total.second * invstd;
-    if (op.arg[LS_NORM_BACKWARD_DGAMMA]) {
-        slot<float>(op, LS_NORM_BACKWARD_DGAMMA)[channel] = static_cast<float>(dgamma);
-        slot<float>(op, LS_NORM_BACKWARD_DBETA)[channel] = static_cast<float>(total.first);
-    }
-
+    double dgamma = sums.second * invstd;
     double scale = slot<float>(op, LS_NORM_BACKWARD_GAMMA)[channel] * invstd;
     float slope = 0.0F;
     float shift = 0.0F;
-    if (op.norm.batch_statistics) {
-        double share = -scale / static_cast<double>(op.norm.rows);
+    if (group.batch_statistics) {
+        double share = -scale / static_cast<double>(group.rows);
         slope = static_cast<float>(share * dgamma * invstd);
-        shift = static_cast<float>(share * total.first - double{slope} * saved[channel]);
+        shift = static_cast<float>(share * sums.first - double{slope} * saved[channel]);
     }
-    coefficients[coefficient_offset(SCALE, channels) + channel] = static_cast<float>(scale);
-    coefficients[coefficient_offset(SLOPE, channels) + channel] = slope;
-    coefficients[coefficient_offset(SHIFT, channels) + channel] = shift;
+    coefficients[coefficient_offset(index, SCALE, channels) + channel] = static_cast<float>(scale);
+    coefficients[coefficient_offset(index, SLOPE, channels) + channel] = slope;
+    coefficients[coefficient_offset(index, SHIFT, channels) + channel] = shift;
+    return {sums.first, dgamma};
 }
 
-template <class L> LS_COLUMN_KERNEL void propagate(ls_op op, const float *coefficients) {
+__global__ void find_coefficients(ls_op op, Cut cut, const Sums *sums, float *coefficients) {
+    auto settle = [&](int group, Sums own) { return settle_group(op, group, own, coefficients); };
+    Sums total;
+    if (!total_sums(sums, cut, total, settle) || !op.arg[LS_NORM_BACKWARD_DGAMMA])
+        return;
+    slot<float>(op, LS_NORM_BACKWARD_DBETA)[warp_item()] = static_cast<float>(total.first);
+    slot<float>(op, LS_NORM_BACKWARD_DGAMMA)[warp_item()] = static_cast<float>(total.second);
+}
+
+template <class L> LS_COLUMN_KERNEL void propagate(ls_op op, Cut cut, const float *coefficients) {
     using T = typename L::T;
     T *dx = slot<T>(op, LS_NORM_BACKWARD_DX);
-    Column<L> column(op.norm.rows, op.norm.channels);
+    Column<L> column(cut, UP);
     if (column.idle())
         return;
-    Floats scale = column.per_channel(coefficients + coefficient_offset(SCALE, op.norm.channels));
-    Floats slope = column.per_channel(coefficients + coefficient_offset(SLOPE, op.norm.channels));
-    Floats shift = column.per_channel(coefficients + coefficient_offset(SHIFT, op.norm.channels));
+    auto read = [&](Coefficient which) {
+        return column.per_channel(coefficients +
+                                  coefficient_offset(column.group, which, cut.channels));
+    };
+    Floats scale = read(SCALE);
+    Floats slope = read(SLOPE);
+    Floats shift = read(SHIFT);
 
-    bool with_x = dx && op.norm.batch_statistics;
+    bool with_x = dx && ls_norm_group_at(&op.norm, column.group).batch_statistics;
     auto fetch = [&](uint32_t row) { return fetch_incoming(op, column, row, with_x); };
-    column.template sweep<32, UP>(fetch, [&](uint32_t row, const Incoming<T> &in) {
+    column.template sweep<32>(fetch, [&](uint32_t row, const Incoming<T> &in) {
         Floats d = pass_gradient(op, column, row, in);
         each_element(
             [&](int j) { d[j] = d[j] * scale[j] + (widen(in.x[j]) * slope[j] + shift[j]); });
@@ -120,20 +128,21 @@ ls_op after_sums(ls_op op) {
 
 bool launch_norm_backward(const ls_op &op, const Launcher &launch) {
     NormPlan plan(op, launch.lane->multiprocessors);
-    Sums *sums = plan.sums(launch);
+    if (!plan.fits(op, launch))
+        return false;
     float *coefficients = plan.coefficients(launch);
     bool summed = op.arg[LS_NORM_BACKWARD_DGAMMA] ||
                   (op.norm.batch_statistics && op.arg[LS_NORM_BACKWARD_DX]);
-    int strips = summed ? plan.strips() : 0;
+    Sums *sums = summed ? plan.sums(launch) : nullptr;
     ls_op last = summed ? after_sums(op) : op;
     bool propagated = last.arg[LS_NORM_BACKWARD_DX] || last.arg[LS_NORM_BACKWARD_DZ];
-    if (!launch.can_count(op.norm.rows))
-        return false;
-    return with_layout(op.type, plan.channels, [&](auto layout) {
+    Cut cut = plan.cut;
+    return with_layout(op.type, cut.channels, [&](auto layout) {
         using L = decltype(layout);
-        return (!summed || launch(sum_gradients<L>, plan.grid, plan.block, op, sums)) &&
-               launch.warps(find_coefficients, plan.channels, op, sums, strips, coefficients) &&
-               (!propagated || launch(propagate<L>, plan.grid, plan.block, last, coefficients));
+        return (!summed || launch(sum_gradients<L>, plan.grid, plan.block, op, cut, sums)) &&
+               launch.warps(find_coefficients, cut.channels, op, cut, sums, coefficients) &&
+               (!propagated ||
+                launch(propagate<L>, plan.grid, plan.block, last, cut, coefficients));
     });
 }
 

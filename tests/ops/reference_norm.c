@@ -29,6 +29,17 @@ enum {
                 .relu = ((with)&RELU) != 0},             \
     .flags = (with)
 
+/* `count` samples of `each` rows, in groups of `group` samples. */
+#define GROUPS(count, each, group, width, with)          \
+    .op.norm = {.rows = (int64_t)(count) * (each),       \
+                .group_rows = (int64_t)(group) * (each), \
+                .channels = (width),                     \
+                .samples = (count),                      \
+                .eps = 1e-5F,                            \
+                .batch_statistics = ((with)&BATCH) != 0, \
+                .relu = ((with)&RELU) != 0},             \
+    .flags = (with)
+
 static const ls_case forward_cases[] = {
     {"alone", NORM(50, 32, BATCH)},
     {"saved", NORM(50, 48, BATCH | SAVED)},
@@ -52,6 +63,14 @@ static const ls_case forward_cases[] = {
     {"running, everything", NORM(601, 72, RELU | RESIDUAL | SAVED | MASK)},
     {"running, one row", NORM(1, 13, RELU | SAVED | MASK)},
     {"running, not finite", NORM(9, 21, RELU | RESIDUAL | MASK | NOT_FINITE)},
+    {"groups", GROUPS(12, 9, 4, 24, TRAIN | RESIDUAL)},
+    {"tall groups, the last one short", GROUPS(7, 211, 3, 64, TRAIN)},
+    {"groups of odd width, not saved", GROUPS(10, 5, 2, 13, BATCH | RELU | OVER_X)},
+    {"a last group of one sample", GROUPS(9, 4, 4, 264, TRAIN | FAR)},
+    {"a last group of one row", GROUPS(9, 1, 4, 40, TRAIN)},
+    {"37 groups", GROUPS(110, 1, 3, 16, TRAIN | RESIDUAL | OVER_OTHER)},
+    {"a group larger than the tensor", GROUPS(3, 7, 8, 16, TRAIN)},
+    {"running, in spite of groups", GROUPS(6, 5, 2, 16, RELU | SAVED | MASK)},
 };
 
 static const ls_case again_cases[] = {
@@ -60,6 +79,8 @@ static const ls_case again_cases[] = {
     {"261 channels", NORM(19, 261, BATCH | RELU)},
     {"over the residual", NORM(300, 20, RELU | RESIDUAL | OVER_OTHER)},
     {"not finite", NORM(41, 16, BATCH | RELU | RESIDUAL | NOT_FINITE)},
+    {"groups, the last one short", GROUPS(7, 211, 3, 64, BATCH | RELU | RESIDUAL)},
+    {"a last group of one row", GROUPS(9, 1, 4, 21, BATCH | RELU)},
 };
 
 static const ls_case backward_cases[] = {
@@ -88,7 +109,37 @@ static const ls_case backward_cases[] = {
     {"running, everything", NORM(90, 29, RELU | DY2 | DX | DZ | DGAMMA)},
     {"running, one row", NORM(1, 13, RELU | DX | DGAMMA)},
     {"running, not finite", NORM(9, 21, RELU | DX | NOT_FINITE)},
+    {"groups", GROUPS(12, 9, 4, 24, BACK | DY2)},
+    {"tall groups, the last one short", GROUPS(7, 211, 3, 64, BACK | DY2 | DZ)},
+    {"groups of odd width, in place", GROUPS(10, 5, 2, 13, BACK | DZ | OVER_X | OVER_OTHER)},
+    {"groups, DX alone", GROUPS(9, 4, 4, 264, BATCH | RELU | DX)},
+    {"a last group of one row", GROUPS(9, 1, 4, 40, BACK)},
+    {"37 groups", GROUPS(110, 1, 3, 16, BACK)},
+    {"running, in spite of groups", GROUPS(6, 5, 2, 16, RELU | DX | DGAMMA)},
 };
+
+/* The groups are worked out here anew, so that op.h's own arithmetic is tested too. */
+static int64_t group_rows(const ls_norm_op *op) {
+    return op->batch_statistics && op->group_rows ? op->group_rows : op->rows;
+}
+
+static int64_t saved_count(const ls_norm_op *op) {
+    return 2 * ls_divide_up(op->rows, group_rows(op)) * op->channels;
+}
+
+/* Where the means that belong to a row are in SAVED. */
+static int64_t saved_at(const ls_norm_op *op, int64_t row) {
+    return 2 * (row / group_rows(op)) * op->channels;
+}
+
+/* The op as it would be for the one group that starts at the row `first`. */
+static ls_norm_op alone(const ls_norm_op *op, int64_t first) {
+    ls_norm_op group = *op;
+    group.rows = ls_min(group_rows(op), op->rows - first);
+    group.samples = (int32_t)(op->samples * group.rows / op->rows);
+    group.batch_statistics = op->batch_statistics && group.rows > 1;
+    return group;
+}
 
 typedef struct moments {
     ls_value mean, variance;
@@ -144,19 +195,21 @@ static ls_value unless_nan(ls_value mean) {
     return isnan(mean.value) ? LS_UNSPECIFIED : mean;
 }
 
-static moments *batch_moments(ls_trial *trial, const double *x) {
-    const ls_norm_op *op = &trial->op.norm;
-    int64_t channels = op->channels;
+/* Also adds them to the sums of means and of variances in `statistics`. */
+static moments *batch_moments(ls_trial *trial, const ls_norm_op *group, const double *x,
+                              ls_value *statistics) {
+    int64_t channels = group->channels;
     moments *all = ls_trial_alloc(trial, channels, sizeof *all);
-    ls_value *statistics =
-        ls_trial_output(trial, LS_NORM_STATISTICS, "STATISTICS", LS_F32, 2 * channels + 1);
-    double unbias = (double)op->rows / (double)(op->rows - 1);
+    double unbias = (double)group->rows / (double)(group->rows - 1);
+    bool first = statistics[2 * channels].value == 0;
     for (int c = 0; c < channels; c++) {
-        all[c] = measure(op, x + c);
-        statistics[c] = unless_nan(ls_scaled(all[c].mean, op->samples));
-        statistics[channels + c] = ls_scaled(all[c].variance, op->samples * unbias);
+        all[c] = measure(group, x + c);
+        ls_value mean = ls_scaled(all[c].mean, group->samples);
+        ls_value variance = ls_scaled(all[c].variance, group->samples * unbias);
+        statistics[c] = first ? unless_nan(mean) : ls_plus(statistics[c], mean);
+        statistics[channels + c] = first ? variance : ls_plus(statistics[channels + c], variance);
     }
-    statistics[2 * channels] = ls_exact(op->samples);
+    statistics[2 * channels].value += group->samples;
     return all;
 }
 
@@ -170,24 +223,34 @@ static moments *running_moments(ls_trial *trial) {
     return all;
 }
 
-/* Declares SAVED, as NORM's output or NORM_AGAIN's input. Returns the means, then the invstds. */
+/* Declares SAVED, as NORM's output or NORM_AGAIN's input, and returns what it holds. */
 static ls_value *normalisers(ls_trial *trial, const double *x) {
     const ls_norm_op *op = &trial->op.norm;
     int64_t channels = op->channels;
-    ls_value *used = ls_trial_alloc(trial, 2 * channels, sizeof *used);
+    int64_t count = saved_count(op);
+    ls_value *used = ls_trial_alloc(trial, count, sizeof *used);
     if (trial->op.kind == LS_OP_NORM_AGAIN) {
-        const double *given = ls_trial_input(trial, LS_NORM_SAVED, LS_F32, 2 * channels, 0.5, 2);
-        for (int64_t i = 0; i < 2 * channels; i++)
+        const double *given = ls_trial_input(trial, LS_NORM_SAVED, LS_F32, count, 0.5, 2);
+        for (int64_t i = 0; i < count; i++)
             used[i] = ls_exact(given[i]);
         return used;
     }
-    moments *all = op->batch_statistics ? batch_moments(trial, x) : running_moments(trial);
-    ls_value *saved = optional_output(trial, SAVED, LS_NORM_SAVED, "SAVED", LS_F32, 2 * channels);
-    for (int c = 0; c < channels; c++) {
-        used[c] = all[c].mean;
-        saved[c] = unless_nan(all[c].mean);
-        saved[channels + c] = used[channels + c] =
-            ls_over(ls_exact(1), ls_root(ls_plus(all[c].variance, ls_exact(op->eps))));
+    ls_value *statistics =
+        op->batch_statistics
+            ? ls_trial_output(trial, LS_NORM_STATISTICS, "STATISTICS", LS_F32, 2 * channels + 1)
+            : NULL;
+    ls_value *saved = optional_output(trial, SAVED, LS_NORM_SAVED, "SAVED", LS_F32, count);
+    for (int64_t first = 0; first < op->rows; first += group_rows(op)) {
+        ls_norm_op group = alone(op, first);
+        const moments *one = statistics && group.batch_statistics
+                                 ? batch_moments(trial, &group, x + first * channels, statistics)
+                                 : running_moments(trial);
+        for (int64_t i = saved_at(op, first), end = i + channels; i < end; i++, one++) {
+            used[i] = one->mean;
+            saved[i] = unless_nan(one->mean);
+            saved[channels + i] = used[channels + i] =
+                ls_over(ls_exact(1), ls_root(ls_plus(one->variance, ls_exact(op->eps))));
+        }
     }
     return used;
 }
@@ -215,14 +278,15 @@ static void forward(ls_trial *trial) {
     if (residual && (trial->flags & NOT_FINITE))
         ls_trial_spoil(residual + 1, channels - 2);
 
-    const ls_value *mean = normalisers(trial, x);
-    const ls_value *invstd = mean + channels;
+    const ls_value *saved = normalisers(trial, x);
     int over = trial->flags & OVER_X       ? LS_NORM_X
                : trial->flags & OVER_OTHER ? LS_NORM_RESIDUAL
                                            : LS_NORM_Y;
     ls_value *y = ls_trial_overwrite(trial, LS_NORM_Y, over, "Y", op->rows * channels);
     ls_value *mask = optional_output(trial, MASK, LS_NORM_MASK, "MASK", LS_AS_BIT, op->rows * bits);
     for (int64_t row = 0; row < op->rows; row++) {
+        const ls_value *mean = saved + saved_at(op, row);
+        const ls_value *invstd = mean + channels;
         for (int c = 0; c < channels; c++) {
             int64_t i = row * channels + c;
             ls_value z = ls_times(deviation(x[i], mean[c]), invstd[c]);
@@ -286,7 +350,7 @@ static void backward(ls_trial *trial) {
     int64_t count = op->rows * channels;
     double *x = input_x(trial, LS_NORM_BACKWARD_X);
     double *gamma = ls_trial_input(trial, LS_NORM_BACKWARD_GAMMA, LS_F32, channels, -2, 2);
-    double *saved = ls_trial_input(trial, LS_NORM_BACKWARD_SAVED, LS_F32, 2 * channels, 0.5, 2);
+    double *saved = ls_trial_input(trial, LS_NORM_BACKWARD_SAVED, LS_F32, saved_count(op), 0.5, 2);
     ls_value *dz = masked_gradient(trial);
     ls_value *dx = gradient_output(trial, DX, LS_NORM_BACKWARD_DX, "DX");
     ls_value *dgamma =
@@ -295,26 +359,32 @@ static void backward(ls_trial *trial) {
         optional_output(trial, DGAMMA, LS_NORM_BACKWARD_DBETA, "DBETA", LS_F32, channels);
 
     ls_value *normal = ls_trial_alloc(trial, count, sizeof *normal);
-    for (int c = 0; c < channels; c++) {
-        if (op->batch_statistics)
-            saved[c] = (float)measure(op, x + c).mean.value;
-        ls_value invstd = ls_exact(saved[channels + c]);
-        ls_sum plain = {0};
-        ls_sum weighted = {0};
-        for (int64_t i = c; i < count; i += channels) {
-            normal[i] = ls_times(deviation(x[i], ls_exact(saved[c])), invstd);
-            ls_sum_add(&plain, dz[i]);
-            ls_sum_add(&weighted, ls_times(dz[i], normal[i]));
-        }
-        dbeta[c] = ls_sum_value(&plain);
-        dgamma[c] = ls_sum_value(&weighted);
-        ls_value shift = ls_scaled(dbeta[c], 1.0 / (double)op->rows);
-        ls_value slope = ls_scaled(dgamma[c], 1.0 / (double)op->rows);
-        for (int64_t i = c; i < count; i += channels) {
-            ls_value inner = ls_step(dz[i].value, dz[i].slack);
-            if (op->batch_statistics)
-                inner = ls_minus(ls_minus(inner, shift), ls_times(normal[i], slope));
-            dx[i] = ls_times(inner, ls_times(ls_exact(gamma[c]), invstd));
+    for (int64_t first = 0; first < op->rows; first += group_rows(op)) {
+        ls_norm_op group = alone(op, first);
+        int64_t end = (first + group.rows) * channels;
+        double *mean = saved + saved_at(op, first);
+        for (int64_t c = 0, top = first * channels; c < channels; c++, top++) {
+            if (group.batch_statistics)
+                mean[c] = (float)measure(&group, x + top).mean.value;
+            ls_value invstd = ls_exact(mean[channels + c]);
+            ls_sum plain = {0};
+            ls_sum weighted = {0};
+            for (int64_t i = top; i < end; i += channels) {
+                normal[i] = ls_times(deviation(x[i], ls_exact(mean[c])), invstd);
+                ls_sum_add(&plain, dz[i]);
+                ls_sum_add(&weighted, ls_times(dz[i], normal[i]));
+            }
+            dbeta[c] = first ? ls_plus(dbeta[c], ls_sum_value(&plain)) : ls_sum_value(&plain);
+            dgamma[c] =
+                first ? ls_plus(dgamma[c], ls_sum_value(&weighted)) : ls_sum_value(&weighted);
+            ls_value shift = ls_scaled(ls_sum_value(&plain), 1.0 / (double)group.rows);
+            ls_value slope = ls_scaled(ls_sum_value(&weighted), 1.0 / (double)group.rows);
+            for (int64_t i = top; i < end; i += channels) {
+                ls_value inner = ls_step(dz[i].value, dz[i].slack);
+                if (group.batch_statistics)
+                    inner = ls_minus(ls_minus(inner, shift), ls_times(normal[i], slope));
+                dx[i] = ls_times(inner, ls_times(ls_exact(gamma[c]), invstd));
+            }
         }
     }
 }

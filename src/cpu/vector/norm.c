@@ -1,6 +1,9 @@
 /* Batch norm with its residual and ReLU, forward and backward. Each is one pass that sums down the
  * columns, a little work on each channel, and one pass that writes the result. COLUMN_SUM is the
- * first two alone. */
+ * first two alone.
+ *
+ * Groups of rows are taken a wave at a time, as many as there are threads. So a few threads find a
+ * group still in their caches for its second pass, and many threads have enough to share. */
 #include "vector.h"
 
 /* Sums stay in fp32 for this many rows, and are then added to totals in double. */
@@ -8,20 +11,26 @@ enum { ROWS_IN_FP32 = 64 };
 /* Rows, spread over the tensor, whose mean serves as a first guess at the true one. */
 enum { GUESSING_ROWS = 16 };
 
+/* A wave, or one group of it. */
 typedef struct norm_job {
     ls_dtype type;
     const ls_op *op;
-    int64_t rows, channels;
-    int64_t stride; /* channels, padded */
+    int64_t first, rows, channels;
+    int64_t group, group_rows; /* the number of the first group, and the rows of a whole one */
+    int64_t stride;            /* channels, padded */
     const void *x, *residual, *dy, *dy2;
     void *dz;
     void *result; /* Y or DX */
     uint8_t *mask;
     /* Forward gives (x - centre) * scale + shift, and backward (dz - shift - (x - centre) * slope)
-     * times scale. */
+     * times scale. The four lie side by side, and the next group's follow. */
     float *centre, *scale, *shift, *slope;
-    float *recent;  /* [part][2][stride] */
-    double *totals; /* [part][2][stride] */
+    float *recent; /* [part][2][stride] */
+    /* [slot][2][stride]. What a part sums of the wave's group g is in the slot part + g. */
+    double *totals;
+    int64_t *slot_groups; /* g + 1, or 0 for a slot that is not in use */
+    double *overall;      /* [2][stride], over all groups: STATISTICS, or DBETA and DGAMMA */
+    int threads;
 } norm_job;
 
 static int64_t channels_of(const ls_op *op) {
@@ -33,26 +42,65 @@ static int64_t stride_of(const ls_op *op) {
 }
 
 static size_t workspace(const ls_op *op, int threads) {
-    size_t a_part = 2 * (sizeof(float) + sizeof(double));
-    return (size_t)stride_of(op) * (4 * sizeof(float) + (size_t)threads * a_part);
+    size_t stride = (size_t)stride_of(op);
+    size_t a_thread = stride * (6 * sizeof(float) + 4 * sizeof(double)) + 2 * sizeof(int64_t);
+    return (size_t)threads * a_thread + 2 * stride * sizeof(double);
 }
 
-static norm_job start(const ls_cpu_call *call, int64_t rows, const void *x) {
+/* Comes before the first wave. */
+static norm_job start(const ls_cpu_call *call, int64_t group_rows, const void *x) {
     int64_t stride = stride_of(call->op);
+    int64_t threads = call->threads;
     float *floats = (float *)call->workspace;
-    memset(floats, 0, 4 * (size_t)stride * sizeof *floats);
+    double *doubles = (double *)(floats + 6 * threads * stride);
+    memset(doubles, 0, 2 * (size_t)stride * sizeof *doubles);
     return (norm_job){.type = call->op->type,
                       .op = call->op,
-                      .rows = rows,
                       .channels = channels_of(call->op),
+                      .group_rows = group_rows,
                       .stride = stride,
                       .x = x,
                       .centre = floats,
-                      .scale = floats + stride,
-                      .shift = floats + 2 * stride,
-                      .slope = floats + 3 * stride,
-                      .recent = floats + 4 * stride,
-                      .totals = (double *)(floats + (4 + 2 * (int64_t)call->threads) * stride)};
+                      .recent = floats + 4 * threads * stride,
+                      .overall = doubles,
+                      .totals = doubles + 2 * stride,
+                      .slot_groups = (int64_t *)(doubles + (2 + 4 * threads) * stride),
+                      .threads = call->threads};
+}
+
+static int64_t groups_in(const norm_job *wave) {
+    return ls_divide_up(wave->rows, wave->group_rows);
+}
+
+/* False after the last of a tensor of so many rows. */
+static bool next_wave(norm_job *wave, int64_t rows) {
+    wave->group += groups_in(wave);
+    wave->first += wave->rows;
+    wave->rows = ls_min(wave->threads * wave->group_rows, rows - wave->first);
+    memset(wave->centre, 0, (size_t)(groups_in(wave) * 4 * wave->stride) * sizeof(float));
+    return wave->rows > 0;
+}
+
+static norm_job group_of(const norm_job *wave, int64_t g) {
+    norm_job j = *wave;
+    j.group += g;
+    j.first += g * j.group_rows;
+    j.rows = ls_min(j.group_rows, j.rows - g * j.group_rows);
+    j.centre += 4 * g * j.stride;
+    j.scale = j.centre + j.stride;
+    j.shift = j.scale + j.stride;
+    j.slope = j.shift + j.stride;
+    return j;
+}
+
+/* The rows of the tensor that are in the group, and in that range of its wave's. */
+static ls_cpu_range overlap(const norm_job *wave, const norm_job *group, ls_cpu_range range) {
+    return (ls_cpu_range){ls_max(wave->first + range.begin, group->first),
+                          ls_min(wave->first + range.end, group->first + group->rows), range.part};
+}
+
+static bool uses_batch(const norm_job *group) {
+    return ls_norm_group_at(&group->op->norm, group->group).batch_statistics;
 }
 
 /* One vector of one row. */
@@ -132,37 +180,53 @@ ALWAYS_INLINE void sum_rows(ls_dtype type, const norm_job *j, int64_t first, int
 /* From the last rows to the first, so that it starts on what the op before left in the cache, and
  * leaves there what the pass after it starts on. */
 static void sum_range(const void *job, ls_cpu_range range) {
-    const norm_job j = *(const norm_job *)job;
-    int64_t count = 2 * j.stride;
-    float *recent = j.recent + range.part * count;
-    double *totals = j.totals + range.part * count;
-    memset(totals, 0, (size_t)count * sizeof *totals);
-    for (int64_t end = range.end; end > range.begin; end -= ROWS_IN_FP32) {
-        memset(recent, 0, (size_t)count * sizeof *recent);
-        FOR_TYPE(sum_rows, j.type, &j, ls_max(end - ROWS_IN_FP32, range.begin), end, recent);
+    const norm_job *wave = job;
+    int64_t count = 2 * wave->stride;
+    float *recent = wave->recent + range.part * count;
+    for (int64_t g = (range.end - 1) / wave->group_rows; g >= range.begin / wave->group_rows; g--) {
+        const norm_job j = group_of(wave, g);
+        ls_cpu_range rows = overlap(wave, &j, range);
+        double *totals = j.totals + (range.part + g) * count;
+        j.slot_groups[range.part + g] = g + 1;
+        memset(totals, 0, (size_t)count * sizeof *totals);
+        for (int64_t end = rows.end; end > rows.begin; end -= ROWS_IN_FP32) {
+            memset(recent, 0, (size_t)count * sizeof *recent);
+            FOR_TYPE(sum_rows, j.type, &j, ls_max(end - ROWS_IN_FP32, rows.begin), end, recent);
 #pragma omp simd
-        for (int64_t i = 0; i < count; i++)
-            totals[i] += recent[i];
+            for (int64_t i = 0; i < count; i++)
+                totals[i] += recent[i];
+        }
     }
 }
 
-/* Leaves the sums over all rows as the totals of part 0. */
-static void sum_columns(norm_job *j, int threads) {
-    int parts = ls_cpu_split(threads, j->rows, j->channels, sum_range, j);
-    int64_t count = 2 * j->stride;
-    double *totals = j->totals;
-    for (int part = 1; part < parts; part++)
+static void sum_columns(const norm_job *wave) {
+    memset(wave->slot_groups, 0, 2 * (size_t)wave->threads * sizeof *wave->slot_groups);
+    ls_cpu_split(wave->threads, wave->rows, wave->channels, sum_range, wave);
+}
+
+/* Joins what the parts summed of the wave's group g. Once only. */
+static const double *totals_of(const norm_job *wave, int64_t g) {
+    int64_t count = 2 * wave->stride;
+    int64_t slot = g;
+    while (wave->slot_groups[slot] != g + 1)
+        slot++;
+    double *totals = wave->totals + slot * count;
+    for (int64_t next = 1; wave->slot_groups[slot + next] == g + 1; next++)
 #pragma omp simd
         for (int64_t i = 0; i < count; i++)
-            totals[i] += totals[part * count + i];
+            totals[i] += totals[next * count + i];
+    return totals;
 }
 
 static void column_sum(const ls_cpu_call *call) {
     const ls_op *op = call->op;
-    norm_job j = start(call, op->column_sum.rows, op->arg[LS_COLUMN_SUM_X]);
-    sum_columns(&j, call->threads);
+    norm_job wave = start(call, op->column_sum.rows, op->arg[LS_COLUMN_SUM_X]);
+    next_wave(&wave, op->column_sum.rows);
+    sum_columns(&wave);
+    const double *totals = totals_of(&wave, 0);
+    norm_job j = group_of(&wave, 0);
     for (int64_t c = 0; c < j.channels; c++)
-        j.shift[c] = (float)j.totals[c];
+        j.shift[c] = (float)totals[c];
     ls_cpu_conversion result = {.to = op->arg[LS_COLUMN_SUM_Y],
                                 .to_type = LS_F32,
                                 .from = j.shift,
@@ -181,43 +245,49 @@ static void guess_means(const norm_job *j) {
     for (int64_t c = 0; c < j->channels; c += LANES) {
         vec sum = {0};
         for (int64_t i = 0; i < rows; i++) {
-            int64_t row = (2 * i + 1) * j->rows / (2 * rows);
+            int64_t row = j->first + (2 * i + 1) * j->rows / (2 * rows);
             sum += vec_load(j->x, j->type, row * j->channels + c, j->channels - c);
         }
         vec_put(j->centre, LS_F32, c, sum / (float)rows);
     }
 }
 
-/* Leaves the means as `centre` and the invstds as `scale`. */
-static void settle_forward(const norm_job *j) {
+/* Leaves a group's means as `centre` and its invstds as `scale`. Without `totals` they are the
+ * running ones. */
+static void settle_forward(const norm_job *j, const double *totals) {
     const ls_norm_op *s = &j->op->norm;
     const float *running = j->op->arg[LS_NORM_RUNNING];
-    float *saved = j->op->arg[LS_NORM_SAVED];
-    float *statistics = j->op->arg[LS_NORM_STATISTICS];
     double rows = (double)j->rows;
+    double samples = ls_norm_weight(s, j->rows);
     for (int64_t c = 0; c < j->channels; c++) {
         double mean;
         double variance;
-        if (s->batch_statistics) {
-            double offset = j->totals[c] / rows;
+        if (totals) {
+            double offset = totals[c] / rows;
             mean = j->centre[c] + offset;
-            variance = j->totals[j->stride + c] / rows - offset * offset;
+            variance = totals[j->stride + c] / rows - offset * offset;
             variance = variance < 0.0 ? 0.0 : variance;
-            statistics[c] = (float)(s->samples * mean);
-            statistics[j->channels + c] = (float)(s->samples * variance * (rows / (rows - 1.0)));
+            j->overall[c] += samples * mean;
+            j->overall[j->stride + c] += samples * variance * (rows / (rows - 1.0));
         } else {
             mean = running[c];
             variance = running[j->channels + c];
         }
         j->centre[c] = (float)mean;
         j->scale[c] = (float)(1.0 / sqrt(variance + s->eps));
-        if (saved) {
-            saved[c] = j->centre[c];
-            saved[j->channels + c] = j->scale[c];
-        }
     }
-    if (s->batch_statistics)
-        statistics[2 * j->channels] = (float)s->samples;
+}
+
+static void write_overall(const norm_job *j, float *first, float *second) {
+    for (int64_t c = 0; c < j->channels; c++) {
+        first[c] = (float)j->overall[c];
+        second[c] = (float)j->overall[j->stride + c];
+    }
+}
+
+/* Where a group's means are in SAVED. Its invstds follow them. */
+static int64_t saved_at(const norm_job *j) {
+    return 2 * j->group * j->channels;
 }
 
 ALWAYS_INLINE void normalise(ls_dtype type, const norm_job *j, place p, vec least) {
@@ -236,52 +306,73 @@ ALWAYS_INLINE void forward_as(ls_dtype type, const norm_job *j, ls_cpu_range ran
 }
 
 static void forward_range(const void *job, ls_cpu_range range) {
-    const norm_job j = *(const norm_job *)job;
-    FOR_TYPE(forward_as, j.type, &j, range);
+    const norm_job *wave = job;
+    for (int64_t g = range.begin / wave->group_rows; g * wave->group_rows < range.end; g++) {
+        const norm_job j = group_of(wave, g);
+        FOR_TYPE(forward_as, j.type, &j, overlap(wave, &j, range));
+    }
+}
+
+static void find_forward_coefficients(const norm_job *wave, int64_t g) {
+    const norm_job j = group_of(wave, g);
+    size_t size = (size_t)j.channels * sizeof(float);
+    float *saved = j.op->arg[LS_NORM_SAVED];
+    bool again = j.op->kind == LS_OP_NORM_AGAIN;
+    if (!again)
+        settle_forward(&j, uses_batch(&j) ? totals_of(wave, g) : NULL);
+    if (saved) {
+        saved += saved_at(&j);
+        memcpy(again ? j.centre : saved, again ? saved : j.centre, size);
+        saved += j.channels;
+        memcpy(again ? j.scale : saved, again ? saved : j.scale, size);
+    }
+    const float *gamma = j.op->arg[LS_NORM_GAMMA];
+    for (int64_t c = 0; c < j.channels; c++)
+        j.scale[c] *= gamma[c];
+    memcpy(j.shift, j.op->arg[LS_NORM_BETA], size);
 }
 
 static void forward(const ls_cpu_call *call) {
     const ls_op *op = call->op;
-    norm_job j = start(call, op->norm.rows, op->arg[LS_NORM_X]);
-    j.residual = op->arg[LS_NORM_RESIDUAL];
-    j.result = op->arg[LS_NORM_Y];
-    j.mask = op->norm.relu ? op->arg[LS_NORM_MASK] : NULL;
-    size_t size = (size_t)j.channels * sizeof(float);
-    if (op->kind == LS_OP_NORM_AGAIN) {
-        memcpy(j.centre, op->arg[LS_NORM_SAVED], size);
-        memcpy(j.scale, (const char *)op->arg[LS_NORM_SAVED] + size, size);
-    } else {
-        if (op->norm.batch_statistics) {
-            guess_means(&j);
-            sum_columns(&j, call->threads);
+    const ls_norm_op *s = &op->norm;
+    norm_job wave = start(call, ls_norm_group_rows(s), op->arg[LS_NORM_X]);
+    wave.residual = op->arg[LS_NORM_RESIDUAL];
+    wave.result = op->arg[LS_NORM_Y];
+    wave.mask = s->relu ? op->arg[LS_NORM_MASK] : NULL;
+    bool measures = op->kind == LS_OP_NORM && s->batch_statistics;
+    while (next_wave(&wave, s->rows)) {
+        for (int64_t g = 0; measures && g < groups_in(&wave); g++) {
+            const norm_job group = group_of(&wave, g);
+            guess_means(&group);
         }
-        settle_forward(&j);
+        if (measures)
+            sum_columns(&wave);
+        for (int64_t g = 0; g < groups_in(&wave); g++)
+            find_forward_coefficients(&wave, g);
+        ls_cpu_split(wave.threads, wave.rows, wave.channels, forward_range, &wave);
     }
-    const float *gamma = op->arg[LS_NORM_GAMMA];
-    for (int64_t c = 0; c < j.channels; c++)
-        j.scale[c] *= gamma[c];
-    memcpy(j.shift, op->arg[LS_NORM_BETA], size);
-    ls_cpu_split(call->threads, j.rows, j.channels, forward_range, &j);
+    if (measures) {
+        float *statistics = op->arg[LS_NORM_STATISTICS];
+        bool all = ls_norm_group_at(s, ls_norm_groups(s) - 1).batch_statistics;
+        write_overall(&wave, statistics, statistics + wave.channels);
+        statistics[2 * wave.channels] = (float)(s->samples - !all);
+    }
 }
 
 const ls_cpu_routine IN_SET(norm) = {.run = forward, .workspace = workspace};
 
-static void settle_backward(const norm_job *j) {
+/* `totals` is NULL if nothing needs them. */
+static void settle_backward(const norm_job *j, const double *totals) {
     const float *gamma = j->op->arg[LS_NORM_BACKWARD_GAMMA];
-    const float *invstd = (const float *)j->op->arg[LS_NORM_BACKWARD_SAVED] + j->channels;
-    float *dgamma = j->op->arg[LS_NORM_BACKWARD_DGAMMA];
-    float *dbeta = j->op->arg[LS_NORM_BACKWARD_DBETA];
-    for (int64_t c = 0; c < j->channels; c++) {
+    const float *invstd =
+        (const float *)j->op->arg[LS_NORM_BACKWARD_SAVED] + saved_at(j) + j->channels;
+    for (int64_t c = 0; c < j->channels; c++)
         j->scale[c] = gamma[c] * invstd[c];
-        if (dgamma) {
-            dgamma[c] = (float)(j->totals[j->stride + c] * invstd[c]);
-            dbeta[c] = (float)j->totals[c];
-        }
-        if (j->op->norm.batch_statistics) {
-            j->shift[c] = (float)(j->totals[c] / (double)j->rows);
-            j->slope[c] =
-                (float)(j->totals[j->stride + c] * invstd[c] * invstd[c] / (double)j->rows);
-        }
+    for (int64_t c = 0; totals && c < j->channels; c++) {
+        j->overall[c] += totals[c];
+        j->overall[j->stride + c] += totals[j->stride + c] * invstd[c];
+        j->shift[c] = (float)(totals[c] / (double)j->rows);
+        j->slope[c] = (float)(totals[j->stride + c] * invstd[c] * invstd[c] / (double)j->rows);
     }
 }
 
@@ -294,34 +385,53 @@ ALWAYS_INLINE void propagate(ls_dtype type, const norm_job *j, place p, bool bat
 }
 
 ALWAYS_INLINE void backward_as(ls_dtype type, const norm_job *j, ls_cpu_range range) {
-    bool batch_statistics = j->op->norm.batch_statistics;
+    bool batch_statistics = uses_batch(j);
     ALONG_ROWS(propagate, type, j, range.begin, range.end, batch_statistics)
 }
 
 static void backward_range(const void *job, ls_cpu_range range) {
-    const norm_job j = *(const norm_job *)job;
-    FOR_TYPE(backward_as, j.type, &j, range);
+    const norm_job *wave = job;
+    for (int64_t g = range.begin / wave->group_rows; g * wave->group_rows < range.end; g++) {
+        const norm_job j = group_of(wave, g);
+        FOR_TYPE(backward_as, j.type, &j, overlap(wave, &j, range));
+    }
+}
+
+static void backward_wave(norm_job wave) {
+    const ls_op *op = wave.op;
+    bool sums = op->norm.batch_statistics || wave.dz || op->arg[LS_NORM_BACKWARD_DGAMMA];
+    for (int64_t g = 0; g < groups_in(&wave); g++) {
+        const norm_job j = group_of(&wave, g);
+        memcpy(j.centre, (const float *)op->arg[LS_NORM_BACKWARD_SAVED] + saved_at(&j),
+               (size_t)j.channels * sizeof *j.centre);
+    }
+    if (sums)
+        sum_columns(&wave);
+    for (int64_t g = 0; g < groups_in(&wave); g++) {
+        const norm_job group = group_of(&wave, g);
+        settle_backward(&group, sums ? totals_of(&wave, g) : NULL);
+    }
+    if (wave.dz) { /* one tensor to read, in place of three */
+        wave.dy = wave.dz;
+        wave.dy2 = NULL;
+        wave.mask = NULL;
+    }
+    if (wave.result)
+        ls_cpu_split(wave.threads, wave.rows, wave.channels, backward_range, &wave);
 }
 
 static void backward(const ls_cpu_call *call) {
     const ls_op *op = call->op;
-    norm_job j = start(call, op->norm.rows, op->arg[LS_NORM_BACKWARD_X]);
-    j.dy = op->arg[LS_NORM_BACKWARD_DY];
-    j.dy2 = op->arg[LS_NORM_BACKWARD_DY2];
-    j.dz = op->arg[LS_NORM_BACKWARD_DZ];
-    j.result = op->arg[LS_NORM_BACKWARD_DX];
-    j.mask = op->norm.relu ? op->arg[LS_NORM_BACKWARD_MASK] : NULL;
-    memcpy(j.centre, op->arg[LS_NORM_BACKWARD_SAVED], (size_t)j.channels * sizeof *j.centre);
-    if (op->norm.batch_statistics || j.dz || op->arg[LS_NORM_BACKWARD_DGAMMA])
-        sum_columns(&j, call->threads);
-    settle_backward(&j);
-    if (j.dz) { /* one tensor to read, in place of three */
-        j.dy = j.dz;
-        j.dy2 = NULL;
-        j.mask = NULL;
-    }
-    if (j.result)
-        ls_cpu_split(call->threads, j.rows, j.channels, backward_range, &j);
+    norm_job wave = start(call, ls_norm_group_rows(&op->norm), op->arg[LS_NORM_BACKWARD_X]);
+    wave.dy = op->arg[LS_NORM_BACKWARD_DY];
+    wave.dy2 = op->arg[LS_NORM_BACKWARD_DY2];
+    wave.dz = op->arg[LS_NORM_BACKWARD_DZ];
+    wave.result = op->arg[LS_NORM_BACKWARD_DX];
+    wave.mask = op->norm.relu ? op->arg[LS_NORM_BACKWARD_MASK] : NULL;
+    while (next_wave(&wave, op->norm.rows))
+        backward_wave(wave);
+    if (op->arg[LS_NORM_BACKWARD_DGAMMA])
+        write_overall(&wave, op->arg[LS_NORM_BACKWARD_DBETA], op->arg[LS_NORM_BACKWARD_DGAMMA]);
 }
 
 const ls_cpu_routine IN_SET(norm_backward) = {.run = backward, .workspace = workspace};
