@@ -36,6 +36,9 @@ ls_sample_shape ls_model_input(const ls_model *model, ls_mode mode);
 /* The first epoch after `epoch` in which more parameters train, or LS_NEVER. */
 int64_t ls_model_next_stage(const ls_model *model, int64_t epoch);
 
+/* Whether any batch norm, in any epoch, takes its statistics from the samples. */
+bool ls_model_uses_batch_statistics(const ls_model *model);
+
 /* Refuses, naming `key`, unless every one of `prefixes` matches a parameter. */
 bool ls_model_check_names(const ls_model *model, const char *key, ls_names prefixes,
                           ls_error *error);

@@ -63,6 +63,7 @@ bool ls_parameter_matches(const ls_parameter *parameter, const char *prefix);
 
 /* Its length in the flat state, padding included. */
 int64_t ls_parameter_span(const ls_parameter *parameter);
+int64_t ls_parameters_largest(const ls_parameters *parameters); /* span */
 
 /* Writes its first values, in the flat layout. They depend on the seed and the name alone. */
 void ls_parameter_initialise(const ls_parameter *parameter, uint64_t seed, float *flat);

@@ -36,6 +36,7 @@ ls_shape_text ls_tensor_shape_text(const ls_tensor *tensor);
 ls_tensor *ls_tensors_add(ls_tensors *tensors, const ls_tensor *like, ls_error *error);
 /* NULL if there is none of that name. */
 ls_tensor *ls_tensors_find(const ls_tensors *tensors, const char *name);
+size_t ls_tensors_size(const ls_tensors *tensors); /* of their data, in bytes */
 void ls_tensors_clear(ls_tensors *tensors);
 
 #endif

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 static FILE *open_in(const char *directory, const char *name) {
@@ -107,4 +108,20 @@ uint64_t ls_free_memory(const char *root) {
     if (room < 0)
         room = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     return (uint64_t)fmin(room, tightest(root, "memory", room_in));
+}
+
+double ls_free_address_space(const char *root) {
+    static const struct {
+        int resource;
+        const char *used;
+    } limits[] = {{RLIMIT_AS, "VmSize:"}, {RLIMIT_DATA, "VmData:"}};
+    double room = INFINITY;
+    for (size_t i = 0; i < LS_COUNT(limits); i++) {
+        struct rlimit limit;
+        if (getrlimit(limits[i].resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+            continue;
+        double used = 1024 * fmax(read_number(root, "proc/self/status", limits[i].used, 0), 0);
+        room = fmin(room, fmax((double)limit.rlim_cur - used, 0));
+    }
+    return room;
 }

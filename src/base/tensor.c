@@ -55,6 +55,13 @@ ls_tensor *ls_tensors_find(const ls_tensors *tensors, const char *name) {
     return NULL;
 }
 
+size_t ls_tensors_size(const ls_tensors *tensors) {
+    size_t size = 0;
+    for (int i = 0; i < tensors->count; i++)
+        size += ls_tensor_size(&tensors->items[i]);
+    return size;
+}
+
 void ls_tensors_clear(ls_tensors *tensors) {
     for (int i = 0; i < tensors->count; i++) {
         free(tensors->items[i].name);

@@ -16,17 +16,13 @@ static bool resolve(ls_session *session, ls_error *error) {
     if (settings->precision == LS_PRECISION_AUTO && ls_device_wants_gpu(settings->device))
         settings->precision = LS_PRECISION_BF16;
     if (settings->precision == LS_PRECISION_AUTO) {
-        session->device = ls_device_open(settings, session->dist, error);
-        if (!session->device)
+        ls_device *device = ls_device_open(settings, session->dist, error);
+        if (!device)
             return false;
-        settings->precision = session->device->precision;
+        settings->precision = device->precision;
+        device->backend->close(device);
     }
-    ls_workload *workload = &session->workload;
-    workload->type = ls_precision_dtype(settings->precision);
-    workload->on_gpu = ls_device_wants_gpu(settings->device);
-    return ls_session_check_weights(session, error) &&
-           ls_workload_fit(workload, (int32_t)ls_divide_up(workload->batch, workload->ranks),
-                           SIZE_MAX, error);
+    return ls_session_check_weights(session, error) && ls_session_fit(session, error);
 }
 
 static void print_layers(const ls_model *model) {
@@ -65,6 +61,9 @@ static void print_steps(const ls_session *session) {
            " of those each and %" PRId64 " idle\n",
            workload->batch, micro_batches, workload->micro_batch, workload->ranks,
            ls_deal_count(deal), ls_max(workload->ranks - micro_batches, 0));
+    if (ls_model_uses_batch_statistics(session->model))
+        printf("  batch norm over groups of %d consecutive samples\n",
+               workload->norm_batch ? workload->norm_batch : workload->micro_batch);
 }
 
 static bool print_memory(const ls_workload *workload, ls_error *error) {
@@ -76,6 +75,11 @@ static bool print_memory(const ls_workload *workload, ls_error *error) {
            "  inputs                        %10s\n  total                         %10s\n",
            ls_text_size(footprint.state).text, ls_text_size(footprint.arena).text,
            ls_text_size(footprint.inputs).text, ls_text_size(footprint.total).text);
+    printf("\nMemory on the host for each rank, besides\n"
+           "  saving and resuming           %10s%s\n  the data's cache and buffers  %10s\n",
+           ls_text_size(footprint.saving).text,
+           workload->on_gpu ? "" : "  in the activations' place, except under ulimit -v",
+           ls_text_size(footprint.loading).text);
     return true;
 }
 
@@ -102,7 +106,7 @@ static bool print_buckets(const ls_workload *workload, ls_error *error) {
             print_bucket(&model->parameters, &buckets->items[i]);
     }
     if (ok && asked == 0 && !workload->on_gpu)
-        printf("  A run cuts these finer if its network allows, as comm.bucket_mb is auto.\n");
+        printf("  A run on CPUs cuts these finer, as comm.bucket_mb is auto.\n");
     free(buckets);
     return ok;
 }
@@ -183,7 +187,7 @@ const ls_command ls_command_plan = {
     .summary = "Show what a recipe would do: layers, steps, memory, buckets and learning rates.",
     .details =
         "Nothing is trained or written. An automatic micro_batch is shown at its largest; a run\n"
-        "lowers it if the device's memory asks for that.\n\n"
+        "lowers it if its memory asks for that, which changes no result.\n\n"
         "With --latency and --bandwidth it also makes a few steps of one rank's share on this\n"
         "machine, and projects the step's time and efficiency from them. Run that on a compute "
         "node.",

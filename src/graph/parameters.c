@@ -109,6 +109,13 @@ int64_t ls_parameter_span(const ls_parameter *parameter) {
     return ls_round_up(ls_tensor_elements(&parameter->tensor), LS_SEGMENT_ALIGN);
 }
 
+int64_t ls_parameters_largest(const ls_parameters *parameters) {
+    int64_t largest = 0;
+    for (int i = 0; i < parameters->count; i++)
+        largest = ls_max(largest, ls_parameter_span(&parameters->items[i]));
+    return largest;
+}
+
 /* Transposes each output's [rows][columns]. */
 static void transpose(const ls_tensor *tensor, int64_t rows, const float *from, float *to) {
     int64_t size = ls_tensor_elements(tensor) / tensor->shape[0];

@@ -71,3 +71,14 @@ int64_t ls_model_next_stage(const ls_model *model, int64_t epoch) {
             next = ls_min(next, model->parameters.items[i].trains_from);
     return next;
 }
+
+bool ls_model_uses_batch_statistics(const ls_model *model) {
+    const ls_parameters *parameters = &model->parameters;
+    bool even_frozen = model->settings->model.frozen_norm == LS_FROZEN_NORM_BATCH;
+    for (int norm = 0; norm < parameters->own_norms; norm++)
+        for (int i = 0; i < parameters->count; i++)
+            if ((even_frozen || parameters->items[i].trains_from != LS_NEVER) &&
+                ls_parameter_matches(&parameters->items[i], parameters->norms[norm].name))
+                return true;
+    return false;
+}

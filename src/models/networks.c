@@ -94,9 +94,18 @@ static ls_loss_layer training_loss(ls_graph *graph, const ls_model *model) {
     return loss;
 }
 
-static ls_value encode(ls_graph *graph, const ls_model *model, ls_mode mode) {
+/* Norm batches are of consecutive samples, but a decoder takes the longest captions first. */
+static ls_value sort_as_captions(ls_graph *graph, ls_value grid) {
+    ls_shape shape = grid.shape;
+    grid.shape = (ls_shape){shape.n, 1, 1, shape.h * shape.w * shape.c};
+    grid = ls_graph_gather(graph, grid, LS_SPACE_PLACES, shape.n);
+    grid.shape = shape;
+    return grid;
+}
+
+static ls_value encode(ls_graph *graph, const ls_model *model, const ls_graph_options *options) {
     const ls_network_settings *encoder = &model->settings->model.captioner.encoder;
-    ls_sample_shape input = ls_model_input(model, mode);
+    ls_sample_shape input = ls_model_input(model, options->mode);
     if (model->settings->distill.teacher.name)
         return ls_graph_refuse(graph, "a captioner cannot be distilled");
     if (model->captions.regions)
@@ -108,7 +117,8 @@ static ls_value encode(ls_graph *graph, const ls_model *model, ls_mode mode) {
     if (!found || found->describe != ls_network_resnet)
         return ls_graph_refuse(
             graph, "captioning images needs model.encoder.name, which is one of the ResNets");
-    return see(graph, (ls_network){.settings = encoder, .scope = LS_ENCODER}, input);
+    ls_value grid = see(graph, (ls_network){.settings = encoder, .scope = LS_ENCODER}, input);
+    return options->norm_batch ? sort_as_captions(graph, grid) : grid;
 }
 
 ls_value ls_network_describe(ls_graph *graph, const ls_model *model,
@@ -121,7 +131,7 @@ ls_value ls_network_describe(ls_graph *graph, const ls_model *model,
                                found->captioner ? "no captions" : "captions and no classes");
     if (found && found->captioner)
         return ls_captioner_describe(graph, model, found->captioner, options,
-                                     encode(graph, model, options->mode));
+                                     encode(graph, model, options));
 
     /* The teacher goes first, so that its activations are dead before the model's pile up. */
     ls_loss_layer loss =

@@ -18,8 +18,8 @@ static const char *const introduction[] = {
     "`train.epochs`, and `optimizer.name=adam` drops its `momentum`.",
 
     "A run is defined by its recipe, so it resumes only with the values that it started with, "
-    "unless `train` is given `--allow-changes`. Its length, and the keys marked (free), may change "
-    "from one launch to the next.",
+    "unless `train` is given `--allow-changes`. Its length, the keys marked (free), and a "
+    "`micro_batch` that leaves `norm_batch` as it is may change from one launch to the next.",
 
     "A file is UTF-8 or has a byte-order mark. It holds at most 1 MB, 50,000 values, 4,096 items a "
     "list and 64 levels. Anchors, aliases and `<<` work. Numbers may be written as `1e-4` and "

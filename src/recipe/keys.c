@@ -127,7 +127,8 @@ static ls_conflict check_model(const void *section) {
 
 static const ls_key data_keys[] = {
     {KEY("train", PATH, data.train), .incidental = true,
-     .help = "A split written by `lockstep-data`, as `DIR/SPLIT`, or one plain `.h5` file."},
+     .help = "A split written by `lockstep-data`, as `DIR/SPLIT`, or a plain `.h5` file, or a "
+             "group in one, as `FILE.h5/GROUP`."},
     {KEY("val", PATH, data.val), .rival = "val_fraction", .incidental = true,
      .help = "The split to validate on."},
     {KEY("test", PATH, data.test), .incidental = true,
@@ -148,10 +149,11 @@ static const ls_key data_keys[] = {
      .help = "Validates on a seeded subset of this size: of `data.val`, or without it of "
              "`data.train`, where those samples then do not train."},
     {KEY("shuffle", FLAG, data.shuffle), .fallback = "true",
-     .help = "A new order each epoch, or else the order of the files."},
+     .help = "A new order each epoch, or else the order of the files. Without it, data that "
+             "is stored class by class is refused."},
     {KEY("shuffle_block", INTEGER, data.shuffle_block), .range = &count_or_zero,
      .help = "Shuffles runs of this many consecutive samples, to keep reads long on Lustre "
-             "and NFS."},
+             "and NFS. Data that is stored class by class is refused."},
     {KEY("train_transform", VARIANTS, data.train_transform), LS_TRANSFORM_KEYS,
      .help = "Applied in order to each training image; see Transforms."},
     {KEY("eval_transform", VARIANTS, data.eval_transform), LS_TRANSFORM_KEYS, .keeps_empty = true,
@@ -347,8 +349,8 @@ static const ls_key scaler_keys[] = {
 static const ls_key comm_keys[] = {
     {KEY("bucket_mb", NUMBER, comm.bucket_mb), .fallback = "auto", .range = &span,
      .incidental = true,
-     .help = "Megabytes of gradients an all-reduce. `auto` follows the network as measured at "
-             "launch, and is 25 on GPUs."},
+     .help = "Megabytes of gradients an all-reduce. `auto` is 1 to 4 on CPUs, by the number of "
+             "nodes and ranks, and 25 on GPUs."},
     {KEY("overlap", FLAG, comm.overlap), .fallback = "true", .incidental = true,
      .help = "Starts each all-reduce as soon as backward has filled its bucket."},
     {KEY("wire", CHOICE, comm.wire), .fallback = "fp32", .choices = wire_names,

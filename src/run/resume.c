@@ -49,6 +49,21 @@ static bool find_origin(ls_run *run, origin *from, ls_error *error) {
         dist, from->recipe || ls_context(error, "%s", run->resumed ? run->out : fork), error);
 }
 
+/* 0 while that is still open, and for a model that has none. */
+static int64_t norm_batch_of(const ls_train_settings *train) {
+    return train->norm_batch ? train->norm_batch : train->micro_batch;
+}
+
+/* An exact sum rounds each micro-batch's gradient, so there that size must stay as well. */
+static void keep_norm_batch(ls_settings *settings, const ls_train_settings *then, bool resumed) {
+    ls_train_settings *now = &settings->train;
+    bool automatic = !now->micro_batch;
+    if (automatic && settings->comm.wire == LS_WIRE_EXACT)
+        now->micro_batch = then->micro_batch;
+    if (!now->norm_batch && (automatic || (resumed && now->micro_batch == then->micro_batch)))
+        now->norm_batch = now->micro_batch ? then->norm_batch : norm_batch_of(then);
+}
+
 /* What was resolved once stays, whatever this launch's ranks and devices would make of it. */
 static void keep_resolved(ls_settings *now, const ls_settings *then, bool resumed) {
     if (resumed && now->train.batch_per_rank &&
@@ -56,8 +71,8 @@ static void keep_resolved(ls_settings *now, const ls_settings *then, bool resume
         now->train.batch = then->train.batch;
         now->train.batch_per_rank = 0;
     }
-    if (!now->train.micro_batch && now->train.batch == then->train.batch)
-        now->train.micro_batch = then->train.micro_batch;
+    if (now->train.batch == then->train.batch)
+        keep_norm_batch(now, &then->train, resumed);
     if (now->precision == LS_PRECISION_AUTO)
         now->precision = then->precision;
     if (!now->model.network.classes)
@@ -70,13 +85,20 @@ static void keep_resolved(ls_settings *now, const ls_settings *then, bool resume
         now->comm.algorithm = then->comm.algorithm;
 }
 
-/* A run may be made longer or shorter, though a schedule that ends with it then bends. */
+/* A run may be made longer or shorter, though a schedule that ends with it then bends. Its
+ * micro-batch may change where its norm batch does not. */
 static bool compare_recipes(const ls_settings *then, const ls_settings *now, ls_error *error) {
-    ls_settings same_length = *now;
-    same_length.train.epochs = then->train.epochs;
-    same_length.train.steps = then->train.steps;
+    ls_settings alike = *now;
+    alike.train.epochs = then->train.epochs;
+    alike.train.steps = then->train.steps;
+    int64_t group = norm_batch_of(&now->train);
+    bool same_groups = !group || group == norm_batch_of(&then->train);
+    if (same_groups)
+        alike.train.norm_batch = then->train.norm_batch;
+    if (!now->train.micro_batch || (same_groups && now->comm.wire != LS_WIRE_EXACT))
+        alike.train.micro_batch = then->train.micro_batch;
     ls_recipe_differences differences = {0};
-    if (!ls_recipe_compare((const ls_settings *[]){then, &same_length}, 2, &differences, error))
+    if (!ls_recipe_compare((const ls_settings *[]){then, &alike}, 2, &differences, error))
         return false;
     bool same = true;
     for (int i = 0; i < differences.count; i++) {
@@ -200,6 +222,8 @@ static bool open_from(ls_run *run, const origin *from, ls_error *error) {
     run->record.choices = NULL;
     if (!ls_session_for_training(session, ls_dist_ranks(session->dist), error))
         return false;
+    session->workload.last_micro_batch = then ? (int32_t)then->train.micro_batch : 0;
+    session->workload.host.held = ls_tensors_size(&from->checkpoint.tensors);
     bool ok = !then || !run->resumed || compare_recipes(then, session->settings, error) ||
               allow_change(run, error);
     if (!ls_dist_agree(session->dist, ok, error) || !ls_session_start(session, then != NULL, error))

@@ -1,6 +1,7 @@
 /* The part of a session that lives on the device: engine, weights, loaders and step. */
 #include "lockstep/session.h"
 
+#include "fit.h"
 #include "lockstep/device.h"
 #include "lockstep/file.h"
 #include "lockstep/log.h"
@@ -13,50 +14,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <xxhash.h>
-
-/* Where nothing trains the size changes no result, and more than this gains no speed. */
-enum { FORWARD_MICRO_BATCH = 64 };
-
-static bool least_memory(ls_session *session, size_t *least, ls_error *error) {
-    int ranks = ls_dist_ranks(session->dist);
-    size_t *all = ls_alloc((size_t)ranks, sizeof *all, error);
-    bool ok = ls_dist_agree(session->dist, all != NULL, error) && all;
-    *least = session->device->memory;
-    if (ok)
-        ls_dist_gather(session->dist, least, all, sizeof *least);
-    for (int rank = 0; ok && rank < ranks; rank++)
-        *least = all[rank] < *least ? all[rank] : *least;
-    free(all);
-    return ok;
-}
-
-bool ls_session_fit(ls_session *session, ls_error *error) {
-    ls_settings *settings = session->settings;
-    ls_workload *workload = &session->workload;
-    if (settings->precision == LS_PRECISION_AUTO)
-        settings->precision = session->device->precision;
-    workload->type = ls_precision_dtype(settings->precision);
-    workload->on_gpu = ls_device_wants_gpu(settings->device);
-
-    for (ls_split split = LS_SPLIT_VAL; split < LS_SPLITS; split++)
-        if (session->selections[split].samples && session->selections[split].captions)
-            workload->predictions[split - LS_SPLIT_VAL] =
-                ls_selection_images(session->selections[split]).samples;
-
-    int64_t most = ls_divide_up(workload->batch, workload->ranks);
-    if (!workload->batch)
-        most =
-            ls_min(settings->train.micro_batch ? settings->train.micro_batch : FORWARD_MICRO_BATCH,
-                   workload->evaluations[0] + workload->evaluations[1] + workload->predictions[0]);
-    size_t memory;
-    if (!least_memory(session, &memory, error))
-        return false;
-    if (!ls_workload_fit(workload, (int32_t)most, memory, error))
-        return ls_context(error, "%s", session->name);
-    if (!settings->train.micro_batch)
-        settings->train.micro_batch = workload->micro_batch;
-    return true;
-}
 
 static uint64_t fingerprint(const ls_tensors *tensors) {
     uint64_t sum = 0; /* the order in the file does not matter */
@@ -160,7 +117,7 @@ static void release_host(void *device, void *memory) {
     ((ls_device *)device)->backend->release_host(device, memory);
 }
 
-static bool open_loader(ls_session *session, ls_split split, int64_t steps, ls_error *error) {
+ls_loader_options ls_session_loader_options(const ls_session *session, ls_split split) {
     const ls_data_settings *data = &session->settings->data;
     const ls_workload *workload = &session->workload;
     ls_loader_options options = {.selection = session->selections[split],
@@ -177,8 +134,16 @@ static bool open_loader(ls_session *session, ls_split split, int64_t steps, ls_e
         options.shuffle = data->shuffle;
         options.shuffle_block = data->shuffle_block;
         options.batch = workload->batch;
+        options.images_in_order = ls_workload_has_groups(workload);
+    }
+    return options;
+}
+
+static bool open_loader(ls_session *session, ls_split split, int64_t steps, ls_error *error) {
+    ls_loader_options options = ls_session_loader_options(session, split);
+    if (split == LS_SPLIT_TRAIN) {
         options.epoch = steps / session->schedule.steps_per_epoch;
-        options.position = steps % session->schedule.steps_per_epoch * workload->batch;
+        options.position = steps % session->schedule.steps_per_epoch * options.batch;
     }
     if (!options.selection.samples)
         return true;
@@ -193,7 +158,12 @@ static bool open_loader(ls_session *session, ls_split split, int64_t steps, ls_e
 
 bool ls_session_start(ls_session *session, bool restoring, ls_error *error) {
     session->device = ls_device_open(session->settings, session->dist, error);
-    if (!session->device || !ls_session_fit(session, error))
+    if (!session->device)
+        return false;
+    bool sums_on_host = session->workload.batch && !session->device->backend->connect;
+    if ((sums_on_host &&
+         !ls_dist_select_algorithm(session->dist, &session->settings->comm.algorithm, error)) ||
+        !ls_session_fit(session, error))
         return false;
     session->engine = ls_engine_create(session->device, &session->workload, error);
     bool ok = session->engine && load_weights(session, restoring, error) &&
@@ -211,7 +181,8 @@ bool ls_session_begin_steps(ls_session *session, int64_t steps, ls_error *error)
                                        alone ? NULL : &session->collective, error);
     ok = session->step &&
          ls_step_enter_stage(session->step, steps / session->schedule.steps_per_epoch, error) &&
-         open_loader(session, LS_SPLIT_TRAIN, steps, error);
+         open_loader(session, LS_SPLIT_TRAIN, steps, error) &&
+         ls_session_check_room(session, error);
     return ls_dist_agree(session->dist, ok, error);
 }
 

@@ -24,6 +24,7 @@ static bool bind(ls_engine *engine, ls_error *error) {
         [LS_SPACE_WORDS] = feed->current + feed->words,
         [LS_SPACE_OWNERS] = feed->current + feed->owners,
         [LS_SPACE_REGIONS] = feed->current + feed->regions,
+        [LS_SPACE_PLACES] = feed->current + feed->places,
         [LS_SPACE_IMAGES] = feed->current + feed->images,
     }};
     bool ok = engine->spaces.base[LS_SPACE_ARENA] != NULL;

@@ -22,7 +22,9 @@ static ls_feed lay_out(const ls_workload *workload) {
     feed.words = feed.ids + array;
     feed.owners = feed.words + (captions ? array : 0);
     feed.regions = feed.owners + (captions ? array : 0);
-    feed.images = feed.regions + (captions ? aligned(samples * sizeof(int32_t)) : 0);
+    size_t column = captions ? aligned(samples * sizeof(int32_t)) : 0;
+    feed.places = feed.regions + column;
+    feed.images = feed.places + column;
     feed.size = feed.images + aligned(samples * largest);
     return feed;
 }
@@ -65,6 +67,8 @@ static void write_targets(const ls_feed *feed, char *slot, const ls_batch *batch
     size_t size = (size_t)batch->samples * sizeof(int32_t);
     if (batch->regions)
         memcpy(slot + feed->regions, batch->regions, size);
+    if (batch->places)
+        memcpy(slot + feed->places, batch->places, size);
     if (stairs && stairs->steps) {
         ls_stairs_pack(stairs, batch,
                        (ls_tokens){.words = (int32_t *)(slot + feed->words),

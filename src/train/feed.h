@@ -15,7 +15,7 @@ typedef struct ls_feed_header {
 typedef struct ls_feed {
     ls_device *device;
     /* Byte offsets in a slot, which starts with the header. */
-    size_t labels, ids, words, owners, regions, images, size;
+    size_t labels, ids, words, owners, regions, places, images, size;
     char *current; /* on the device: what plans read, followed by the slots */
     char *pinned;  /* on the host: each slot's part before the images */
     ls_event *arrived[LS_BATCHES_IN_FLIGHT], *taken[LS_BATCHES_IN_FLIGHT];

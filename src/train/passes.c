@@ -18,9 +18,11 @@ static bool add(ls_passes *passes, const ls_workload *workload, const ls_pass *l
     if (!pass)
         return false;
     *pass = *like;
+    bool grouped = like->mode == LS_MODE_TRAIN && ls_workload_has_groups(workload);
     ls_graph_options options = {.mode = like->mode,
                                 .type = workload->type,
                                 .samples = like->samples,
+                                .norm_batch = grouped ? workload->norm_batch : 0,
                                 .stairs = &like->stairs,
                                 .epoch = like->from_epoch,
                                 .recompute = workload->recompute};

@@ -77,6 +77,17 @@ size_t ls_state_size(const ls_workload *workload) {
     return lay_out(&(ls_state){0}, workload);
 }
 
+/* A teacher's weights come alone. One tensor more is in flight: as it is laid out anew, or as a
+ * checkpoint is read back. */
+size_t ls_state_copy_size(const ls_workload *workload) {
+    const ls_parameters *parameters = &workload->model->parameters;
+    ls_update_rule rule = make_rule(workload);
+    int64_t own = parameters->own_elements * (1 + (workload->batch ? ls_update_moments(&rule) : 0));
+    int64_t tensors = ls_max(own, parameters->elements - parameters->own_elements);
+    return (size_t)(tensors + parameters->statistics + ls_parameters_largest(parameters)) *
+           sizeof(float);
+}
+
 static bool move(ls_state *state, ls_direction direction, void *to, const void *from, size_t size,
                  ls_error *error) {
     ls_device *device = state->device;

@@ -34,6 +34,8 @@ typedef struct ls_state {
 } ls_state;
 
 size_t ls_state_size(const ls_workload *workload);
+/* The most host memory that its named tensors take, on their way to or from a file. */
+size_t ls_state_copy_size(const ls_workload *workload);
 
 /* `state` starts zeroed, and is closed whether or not this succeeds. */
 bool ls_state_open(ls_state *state, ls_device *device, const ls_workload *workload,

@@ -92,10 +92,7 @@ static bool move_parameter(const transfer *t, const ls_parameter *parameter, flo
 /* The weights, or one of the moments. */
 static bool move_flat(const transfer *t, float *flat) {
     const ls_parameters *parameters = &t->state->model->parameters;
-    int64_t largest = 0;
-    for (int i = 0; i < parameters->count; i++)
-        largest = ls_max(largest, ls_parameter_span(&parameters->items[i]));
-    float *host = ls_alloc((size_t)largest, sizeof(float), t->error);
+    float *host = ls_alloc((size_t)ls_parameters_largest(parameters), sizeof(float), t->error);
     bool ok = host != NULL;
     for (int i = 0; ok && i < parameters->count; i++)
         if (ls_part_has(t->part, parameters->items[i].teacher, parameters->items[i].tensor.name))
@@ -189,8 +186,8 @@ bool ls_engine_set_weights(ls_engine *engine, ls_part part, const ls_tensors *te
  * that was fitted to its limit is then not killed for its first checkpoint. */
 static void make_room(ls_engine *engine) {
     ls_device *device = engine->device;
-    size_t copy = ls_state_size(&engine->workload);
-    if (device->backend->lend)
+    size_t copy = ls_state_copy_size(&engine->workload);
+    if (device->backend->lend && engine->spaces.base[LS_SPACE_ARENA])
         device->backend->lend(device, engine->spaces.base[LS_SPACE_ARENA],
                               copy < engine->passes.arena ? copy : engine->passes.arena);
 }

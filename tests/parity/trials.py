@@ -16,7 +16,7 @@ IN_ORDER = {
     "device": "cpu",
     "precision": "fp32",
     "threads": 1,
-    "data": {"shuffle": False, "mean": [0.5], "std": [0.25]},
+    "data": {"shuffle": False, "layout": "channels_last", "mean": [0.5], "std": [0.25]},
     "log": {"every_steps": 1},
 }
 

@@ -235,6 +235,98 @@ static void the_micro_batch_is_fitted_to_memory(void **state) {
     close_model(f);
 }
 
+static int32_t norm_batch_for(ls_model *model, ls_train_settings train, int64_t share) {
+    ls_workload workload = {.model = model, .batch = train.batch};
+    ls_workload_divide(&workload, &train, share);
+    return workload.norm_batch;
+}
+
+static void the_norm_batch_follows_from_the_recipe(void **state) {
+    (void)state;
+    static const int32_t sizes[][2] = {{1, 1},    {7, 7},    {15, 15},   {16, 8},   {17, 9},
+                                       {32, 8},   {64, 8},   {100, 10},  {128, 16}, {200, 25},
+                                       {256, 32}, {257, 26}, {1000, 25}, {8192, 32}};
+    fixture f = open_model("model: {name: resnet18}", 32);
+    for (size_t i = 0; i < LS_COUNT(sizes); i++)
+        assert_int_equal(norm_batch_for(f.model, (ls_train_settings){.batch = sizes[i][0]}, 0),
+                         sizes[i][1]);
+    assert_int_equal(norm_batch_for(f.model, (ls_train_settings){.batch = 256}, 128), 128);
+    assert_int_equal(
+        norm_batch_for(f.model, (ls_train_settings){.batch = 256, .micro_batch = 64}, 128), 0);
+    close_model(f);
+
+    f = open_model("model: {name: resnet18, freeze: [bn1, layer1, layer2, layer3, layer4]}", 32);
+    assert_int_equal(norm_batch_for(f.model, (ls_train_settings){.batch = 256}, 0), 0);
+    close_model(f);
+}
+
+static int32_t fit(ls_workload workload, int32_t most, size_t memory, ls_error *error) {
+    workload.micro_batch = 0;
+    return ls_workload_fit(&workload, most, memory, error) ? workload.micro_batch : 0;
+}
+
+static void an_automatic_micro_batch_is_whole_norm_batches(void **state) {
+    (void)state;
+    fixture f = open_model("model: {name: resnet18}", 224);
+    ls_workload workload = workload_for(f.model, true);
+    workload.norm_batch = 12;
+    ls_footprint of_40;
+    ls_error error;
+    assert_ok(ls_workload_footprint(&workload, &of_40, &error), error);
+    assert_error(ls_workload_fit(&workload, 100, SIZE_MAX, &error), &error, LS_BAD_INPUT,
+                 "40 is not a multiple of train.norm_batch: 12");
+    assert_int_equal(fit(workload, 100, SIZE_MAX, &error), 100);
+    assert_int_equal(fit(workload, 50, SIZE_MAX, &error), 60);
+    assert_int_equal(fit(workload, 100, of_40.total, &error), 36);
+
+    workload.last_micro_batch = 36;
+    assert_int_equal(fit(workload, 100, SIZE_MAX, &error), 36);
+    assert_int_equal(fit(workload, 48, SIZE_MAX, &error), 48);
+    assert_int_equal(fit(workload, 20, SIZE_MAX, &error), 24);
+
+    workload.norm_batch = 50;
+    assert_error(fit(workload, 100, of_40.total, &error) > 0, &error, LS_BAD_INPUT,
+                 "train.norm_batch=25 would fit");
+    close_model(f);
+}
+
+static size_t a_megabyte_a_sample(const void *self, int32_t micro_batch) {
+    (void)self;
+    return (size_t)micro_batch << 20;
+}
+
+static void saving_and_loading_count_wherever_they_take_room(void **state) {
+    (void)state;
+    fixture f = open_model("model: {name: resnet18}\noptimizer: {name: adam}", 32);
+    ls_workload workload = workload_for(f.model, true);
+    workload.micro_batch = 1;
+    workload.host.loading = a_megabyte_a_sample;
+    ls_footprint one;
+    ls_error error;
+    assert_ok(ls_workload_footprint(&workload, &one, &error), error);
+    assert_true(one.saving > 3 * sizeof(float) * (size_t)f.model->parameters.own_elements);
+    size_t beside = one.saving + one.loading;
+
+    for (size_t lack = 0; lack < 2; lack++) {
+        ls_workload w = workload;
+        assert_int_equal(fit(w, 9, one.total - one.arena + beside - lack, &error), !lack);
+        w.host.held = one.saving;
+        assert_int_equal(fit(w, 9, one.total - one.arena + one.loading - lack, &error), !lack);
+
+        w = workload;
+        w.host.address_space = one.total + beside - lack;
+        assert_int_equal(fit(w, 9, SIZE_MAX, &error), !lack);
+        assert_true(!lack || strstr(error.message, "ulimit -v"));
+
+        w = workload;
+        w.on_gpu = true;
+        w.host.memory = beside - lack;
+        assert_int_equal(fit(w, 9, one.total * 2, &error), !lack);
+        assert_true(!lack || strstr(error.message, "to save the run), but the host has"));
+    }
+    close_model(f);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(buffers_that_are_live_together_never_overlap),
@@ -244,6 +336,9 @@ int main(void) {
         cmocka_unit_test(buckets_hold_exactly_what_trains),
         cmocka_unit_test(a_gpu_recomputes_only_when_it_must),
         cmocka_unit_test(the_micro_batch_is_fitted_to_memory),
+        cmocka_unit_test(the_norm_batch_follows_from_the_recipe),
+        cmocka_unit_test(an_automatic_micro_batch_is_whole_norm_batches),
+        cmocka_unit_test(saving_and_loading_count_wherever_they_take_room),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

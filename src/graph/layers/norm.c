@@ -58,9 +58,13 @@ ls_value ls_graph_norm(ls_graph *graph, const char *name, ls_value x, ls_value r
 
     int64_t rows = ls_shape_elements(x.shape) / channels;
     bool frozen = !ls_tape_trains(graph, node.weight) && !ls_tape_trains(graph, node.bias);
-    bool batch =
-        ls_tape_training(graph) && rows > 1 && (!frozen || graph->options.frozen_norms_use_batch);
+    int64_t group =
+        ls_min(graph->options.norm_batch ? graph->options.norm_batch : x.shape.n, x.shape.n);
+    int64_t group_rows = rows / x.shape.n * group;
+    bool batch = ls_tape_training(graph) && group_rows > 1 &&
+                 (!frozen || graph->options.frozen_norms_use_batch);
     node.call.op.norm = (ls_norm_op){.rows = rows,
+                                     .group_rows = batch ? group_rows : 0,
                                      .channels = channels,
                                      .samples = x.shape.n,
                                      .eps = 1e-5F,
@@ -75,7 +79,8 @@ ls_value ls_graph_norm(ls_graph *graph, const char *name, ls_value x, ls_value r
     if (batch)
         ref[LS_NORM_STATISTICS] = (ls_ref){.space = LS_SPACE_STATISTICS, .offset = offset};
     if (ls_tape_needs_backward(graph, &node)) {
-        ref[LS_NORM_SAVED] = ls_tape_buffer(graph, 2 * (int64_t)channels, LS_F32);
+        ref[LS_NORM_SAVED] =
+            ls_tape_buffer(graph, 2 * ls_norm_groups(&node.call.op.norm) * channels, LS_F32);
         if (relu)
             ref[LS_NORM_MASK] = ls_tape_buffer(graph, rows * ls_divide_up(channels, 8), LS_U8);
     }
