@@ -19,9 +19,9 @@ bool ls_run_train(ls_session *session, ls_run_options options, ls_error *error);
 
 bool ls_run_is_directory(const char *path);
 
-/* Reads a run's recipe and its weights: "best", "final", a step's number, or NULL for the best or
- * else the final. The device and the threads are chosen anew, unless an override names them.
- * `path` may also be a recipe, whose model.weights then serve. */
+/* Reads a run's recipe, and its weights with their classes: "best", "final", a step's number, or
+ * NULL for the best or else the final. The device and the threads are chosen anew, unless an
+ * override names them. `path` may also be a recipe, whose model.weights then serve. */
 bool ls_run_read(ls_session *session, ls_dist *dist, const char *path, const char *weights,
                  ls_names overrides, ls_error *error);
 
@@ -37,8 +37,8 @@ typedef struct ls_description {
 bool ls_description_read(ls_description *description, const char *directory, ls_error *error);
 void ls_description_clear(ls_description *description);
 
-/* If `directory` holds a run, warns when its classes are not the split's, and refuses when its
- * vocabulary is not, unless model.weights stands in for the run's own. */
+/* If `directory` holds a run, refuses a split that no transform brings to the size of its images,
+ * and one with another vocabulary, unless model.weights stands in for the run's own. */
 bool ls_description_compare(const char *directory, const ls_session *session, ls_split split,
                             ls_error *error);
 

@@ -28,13 +28,16 @@ typedef struct ls_session {
     ls_workload workload;
     ls_schedule schedule;
 
-    /* The caller may set these: the first before the model is made, the second before the start. */
+    /* The caller may set these: the last before the start, the others before the model is made. */
+    struct json_t *classes; /* the names of those that the weights know; afterwards, the model's */
+    bool may_change_classes;
     ls_tensors weights; /* to be used in place of model.weights */
     char *choices;      /* of engines, from an earlier launch; afterwards, those in use */
 
     ls_stopper
         *stopper; /* the caller's, or NULL; with a reason to stop, scoring fails with LS_STOPPED */
 
+    ls_transform_list derived; /* data.eval_transform, if the recipe gives none */
     uint64_t teacher_fingerprint;
     ls_device *device;
     ls_engine *engine;
@@ -59,6 +62,9 @@ bool ls_session_for_scoring(ls_session *session, ls_split split, ls_error *error
  * captioner needs the size of its vocabulary. */
 bool ls_session_for_predicting(ls_session *session, ls_sample_shape stored, int32_t vocabulary,
                                int images, ls_error *error);
+
+/* Once the data is open: the split whose images stand for those to be scored. Not collective. */
+ls_split ls_session_scored_split(const ls_session *session);
 
 /* Opens the device, fits the workload to it and loads the weights: all but the model's own if
  * `restoring`, as the caller will then restore a checkpoint. */

@@ -112,7 +112,7 @@ static json_t *best_classes(const predictor *p, float *logits) {
         double probability = round(1e8 * exp(logits[best] - most) / sum) / 1e8;
         json_array_append_new(
             list, json_pack("{si ss? so}", "class", best, "name",
-                            best < p->data.names.count ? p->data.names.items[best] : NULL,
+                            json_string_value(json_array_get(p->session.classes, (size_t)best)),
                             "probability", ls_json_number(probability)));
         logits[best] = -INFINITY;
     }

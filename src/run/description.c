@@ -1,35 +1,26 @@
 /* A run's data.json. */
 #include "run_parts.h"
 
-#include "lockstep/log.h"
 #include "lockstep/memory.h"
+#include "lockstep/names.h"
+#include "lockstep/transform.h"
 
 #include <stdlib.h>
 
 enum { LARGEST_FILE = 1 << 28 };
 
-static ls_names names_of(const ls_session *session, ls_split split) {
-    return session->splits.captions.vocabulary
-               ? session->splits.vocabulary
-               : ls_dataset_describe(session->selections[split].dataset)->class_names;
-}
-
 bool ls_run_write_description(const ls_run *run, ls_error *error) {
     const ls_session *session = run->session;
-    const ls_selection *selections = session->selections;
-    bool captions = session->splits.captions.vocabulary > 0;
-    ls_names names = names_of(session, LS_SPLIT_TRAIN);
-    ls_split scored = selections[LS_SPLIT_VAL].samples    ? LS_SPLIT_VAL
-                      : selections[LS_SPLIT_TEST].samples ? LS_SPLIT_TEST
-                                                          : LS_SPLIT_TRAIN;
-    ls_sample_shape shape = ls_dataset_describe(selections[scored].dataset)->shape;
-    json_t *list = json_array();
-    for (int i = 0; i < names.count; i++)
-        json_array_append_new(list, ls_json_text(names.items[i]));
+    ls_names words = session->splits.vocabulary;
+    ls_sample_shape shape =
+        ls_dataset_describe(session->selections[ls_session_scored_split(session)].dataset)->shape;
+    json_t *list = words.count ? json_array() : json_incref(session->classes);
+    for (int i = 0; i < words.count; i++)
+        json_array_append_new(list, ls_json_text(words.items[i]));
     json_t *json =
         json_pack("{si si si ss sb so}", "height", shape.height, "width", shape.width, "channels",
                   shape.channels, "type", shape.type == LS_U8 ? "uint8" : "float32", "regions",
-                  session->splits.captions.regions, captions ? "vocabulary" : "classes", list);
+                  session->splits.captions.regions, words.count ? "vocabulary" : "classes", list);
     return ls_json_write(ls_run_path(run->out, "data.json").text, json, error);
 }
 
@@ -65,34 +56,30 @@ bool ls_description_read(ls_description *description, const char *directory, ls_
            ls_context(error, "%s", path.text);
 }
 
-/* The first place at which both lists have a name and these differ, or -1. */
-static int first_difference(ls_names written, ls_names names) {
-    for (int i = 0; i < names.count && i < written.count; i++) {
-        json_t *name = ls_json_text(names.items[i]); /* as it would have been written */
-        bool same = !name || strcmp(json_string_value(name), written.items[i]) == 0;
-        json_decref(name);
-        if (!same)
-            return i;
-    }
-    return -1;
+static bool has_size(ls_sample_shape shape, ls_sample_shape other) {
+    return shape.height == other.height && shape.width == other.width;
 }
 
-static bool compare(const char *directory, ls_names trained, const ls_session *session,
+static bool compare(const char *directory, const ls_description *run, const ls_session *session,
                     ls_split split, ls_error *error) {
-    ls_names names = names_of(session, split);
-    int at = first_difference(trained, names);
-    bool other_words =
-        session->splits.captions.vocabulary && (at >= 0 || names.count != trained.count);
-    if (other_words && !session->settings->model.network.weights)
+    const ls_data_settings *settings = &session->settings->data;
+    const ls_dataset_info *data = ls_dataset_describe(session->selections[split].dataset);
+    if (data->captions && !session->settings->model.network.weights &&
+        !ls_names_equal(run->names, session->splits.vocabulary))
         return ls_refuse(error,
                          "%s has another vocabulary than %s was trained with; convert it again, "
                          "with --vocabulary and the run's data.train",
-                         ls_dataset_describe(session->selections[split].dataset)->path, directory);
-    if (at >= 0)
-        ls_log("warning: output %d was trained as '%s', but is '%s' in this data; the score "
-               "means something only if both are numbered alike",
-               at, trained.items[at], names.items[at]);
-    return true;
+                         data->path, directory);
+    ls_sample_shape trained;
+    if (data->regions || settings->eval_transform.count || has_size(data->shape, run->stored) ||
+        !ls_transform_shape(settings->train_transform, run->stored, &trained, &(ls_error){0}) ||
+        has_size(data->shape, trained))
+        return true;
+    return ls_refuse(error,
+                     "%s has images of %d x %d, but %s was trained at %d x %d; give the size to "
+                     "score at, as in 'data.eval_transform=[{resize: [%d, %d]}]'",
+                     data->path, data->shape.height, data->shape.width, directory, trained.height,
+                     trained.width, trained.height, trained.width);
 }
 
 bool ls_description_compare(const char *directory, const ls_session *session, ls_split split,
@@ -100,7 +87,7 @@ bool ls_description_compare(const char *directory, const ls_session *session, ls
     ls_description run = {0};
     ls_error ignored;
     bool ok = !session->speaks || !ls_description_read(&run, directory, &ignored) ||
-              compare(directory, run.names, session, split, error);
+              compare(directory, &run, session, split, error);
     ls_description_clear(&run);
     return ls_dist_follow(session->dist, ok, error);
 }

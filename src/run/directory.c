@@ -1,6 +1,7 @@
 /* Reads what a run left in its directory. */
 #include "run_parts.h"
 
+#include "classes.h"
 #include "lockstep/checkpoint.h"
 #include "lockstep/file.h"
 #include "lockstep/memory.h"
@@ -20,13 +21,14 @@ bool ls_run_is_directory(const char *path) {
 
 /* The model's tensors, under their own names. */
 static bool read_checkpoint(ls_dist *dist, const char *path, ls_tensors *weights,
-                            ls_vocabulary_mark *vocabulary, ls_error *error) {
+                            ls_vocabulary_mark *vocabulary, json_t **classes, ls_error *error) {
     ls_checkpoint checkpoint = {0};
     if (!ls_checkpoint_read(dist, path, &checkpoint, error))
         return false;
     ls_record record;
     ls_record_parse(checkpoint.text, &record, error); /* the weights are of use without it */
     *vocabulary = record.vocabulary;
+    *classes = record.classes ? json_incref(record.classes) : ls_classes_beside_checkpoint(path);
     ls_record_clear(&record);
     *weights = checkpoint.tensors;
     weights->count = 0;
@@ -48,10 +50,14 @@ static bool read_checkpoint(ls_dist *dist, const char *path, ls_tensors *weights
 bool ls_run_export(ls_dist *dist, const char *checkpoint, const char *out, ls_error *error) {
     ls_tensors weights = {0};
     ls_vocabulary_mark vocabulary;
+    json_t *list = NULL;
     bool ok = (ls_safetensors_is_own(out) || ls_file_check_own(out, "", error)) &&
-              read_checkpoint(dist, checkpoint, &weights, &vocabulary, error) &&
-              ls_safetensors_write(
-                  out, &weights, (const char *[]){LS_VOCABULARY_KEY, vocabulary.text, NULL}, error);
+              read_checkpoint(dist, checkpoint, &weights, &vocabulary, &list, error);
+    char *classes = json_dumps(list, JSON_COMPACT);
+    const char *metadata[] = {LS_VOCABULARY_KEY, vocabulary.text, LS_CLASSES_KEY, classes, NULL};
+    ok = ok && ls_safetensors_write(out, &weights, metadata, error);
+    free(classes);
+    json_decref(list);
     ls_tensors_clear(&weights);
     return ok;
 }
@@ -63,9 +69,9 @@ static bool read_step(ls_session *session, const char *directory, const char *st
         return ls_refuse(error, "--weights takes best, final or the step of a checkpoint, not '%s'",
                          step);
     char *path = ls_checkpoint_path(directory, strtoll(step, NULL, 10), error);
-    bool ok =
-        ls_dist_agree(session->dist, path != NULL, error) &&
-        read_checkpoint(session->dist, path, &session->weights, &(ls_vocabulary_mark){0}, error);
+    bool ok = ls_dist_agree(session->dist, path != NULL, error) &&
+              read_checkpoint(session->dist, path, &session->weights, &(ls_vocabulary_mark){0},
+                              &session->classes, error);
     free(path);
     return ok;
 }
@@ -84,6 +90,7 @@ static bool read_weights(ls_session *session, const char *directory, const char 
                   error,
                   "%s: no such file; the run has not %s (--weights STEP takes a checkpoint's)",
                   path.text, which && *which == 'b' ? "been validated" : "finished");
+    session->classes = ls_classes_of_weights(session->speaks ? path.text : NULL);
     return ls_dist_agree(session->dist, ok, error);
 }
 
@@ -111,8 +118,27 @@ bool ls_run_read(ls_session *session, ls_dist *dist, const char *path, const cha
         return false;
     if (directory)
         ls_recipe_upgrade(session->settings);
-    if (directory && !session->settings->model.network.weights)
-        return read_weights(session, path, weights, error);
-    return !weights || ls_refuse(error, "--weights chooses among a run directory's own; it does "
-                                        "not go with a recipe, or with model.weights");
+    const char *given = session->settings->model.network.weights;
+    if (directory && !given)
+        return read_weights(session, path, weights, error) &&
+               ls_classes_share(dist, &session->classes, error);
+    if (weights)
+        return ls_refuse(error,
+                         "--weights chooses among a run directory's own; it does not go with "
+                         "a recipe, or with model.weights");
+    session->classes = ls_classes_of_weights(session->speaks ? given : NULL);
+    if (session->speaks && directory && !session->classes)
+        session->classes = ls_classes_of_run(path);
+    return ls_classes_share(dist, &session->classes, error);
+}
+
+bool ls_run_inherit_classes(ls_run *run, ls_error *error) {
+    ls_session *session = run->session;
+    session->may_change_classes = run->allow_changes;
+    session->classes = json_incref(run->record.classes);
+    if (session->speaks && !session->classes)
+        session->classes = run->resumed
+                               ? ls_classes_of_run(run->out)
+                               : ls_classes_beside_checkpoint(session->settings->train.from);
+    return ls_classes_share(session->dist, &session->classes, error);
 }

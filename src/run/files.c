@@ -1,6 +1,7 @@
 /* What a run writes into its directory. */
 #include "run_parts.h"
 
+#include "classes.h"
 #include "lockstep/checkpoint.h"
 #include "lockstep/file.h"
 #include "lockstep/log.h"
@@ -103,6 +104,7 @@ static bool save(ls_run *run, ls_error *error) {
         ls_log("warning: %s", error->message);
     ls_record record = run->record;
     record.choices = session->choices;
+    record.classes = session->classes;
     ls_checkpoint checkpoint = {.step = run->step, .text = ls_record_text(&record, error)};
     bool ok = checkpoint.text && ls_engine_save(session->engine, &checkpoint.tensors, error);
     ok = ls_dist_agree(session->dist, ok, error) &&
@@ -129,8 +131,10 @@ bool ls_run_save(ls_run *run, ls_error *error) {
 /* Only the best weights have a `score`, with the fingerprint of the data that gave it. */
 static bool write_weights(ls_run *run, const char *name, const char *score, const char *data,
                           ls_error *error) {
+    char *classes = json_dumps(run->session->classes, JSON_COMPACT);
     const char *metadata[] = {
-        "score", score, "data", data, LS_VOCABULARY_KEY, run->record.vocabulary.text, NULL};
+        "score",        score,   "data", data, LS_VOCABULARY_KEY, run->record.vocabulary.text,
+        LS_CLASSES_KEY, classes, NULL};
     ls_tensors weights = {0};
     ls_path path = ls_run_path(run->out, name);
     ls_stopper_hold(&run->stopper);
@@ -139,6 +143,7 @@ static bool write_weights(ls_run *run, const char *name, const char *score, cons
               RETRIED(ls_safetensors_write(path.text, &weights, metadata, error), error);
     ls_stopper_release(&run->stopper);
     ls_tensors_clear(&weights);
+    free(classes);
     return ok;
 }
 

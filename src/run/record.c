@@ -1,5 +1,6 @@
 #include "record.h"
 
+#include "classes.h"
 #include "lockstep/memory.h"
 
 #include <inttypes.h>
@@ -64,6 +65,8 @@ char *ls_record_text(const ls_record *record, ls_error *error) {
         ls_score_json(record->best));
     json_object_set_new(json, "futile_steps", json_integer(record->futile));
     json_object_set_new(json, "futile_in_row", json_integer(record->futile_in_row));
+    if (record->classes)
+        json_object_set(json, LS_CLASSES_KEY, record->classes);
     if (record->vocabulary.text[0])
         json_object_set_new(json, LS_VOCABULARY_KEY, json_string(record->vocabulary.text));
     char *text = json ? json_dumps(json, JSON_INDENT(1)) : NULL;
@@ -83,6 +86,7 @@ bool ls_record_parse(const char *text, ls_record *record, ls_error *error) {
                           .futile_in_row = count(json, "futile_in_row"),
                           .val = ls_score_from_json(json_object_get(json, "val")),
                           .best = ls_score_from_json(json_object_get(json, "best"))};
+    record->classes = ls_classes_from(json_object_get(json, LS_CLASSES_KEY));
     const char *mark = json_string_value(json_object_get(json, LS_VOCABULARY_KEY));
     snprintf(record->vocabulary.text, sizeof record->vocabulary.text, "%s", mark ? mark : "");
     ls_log_window *window = &record->window;
@@ -109,5 +113,6 @@ bool ls_record_parse(const char *text, ls_record *record, ls_error *error) {
 void ls_record_clear(ls_record *record) {
     free(record->recipe);
     free(record->choices);
+    json_decref(record->classes);
     *record = (ls_record){0};
 }

@@ -19,6 +19,7 @@ typedef struct ls_record {
     char *choices; /* may be NULL */
     uint64_t fingerprints[LS_FINGERPRINTS];
     ls_vocabulary_mark vocabulary;
+    json_t *classes; /* as in classes.h */
     int64_t steps_per_epoch;
     int64_t skipped;
     int64_t futile, futile_in_row; /* skipped steps that a lower loss scale would not have saved */

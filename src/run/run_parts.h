@@ -70,6 +70,9 @@ typedef struct ls_path {
 /* Not collective. */
 ls_path ls_run_path(const char *directory, const char *name);
 
+/* Gives the session the classes of the checkpoint that `record` was read from. */
+bool ls_run_inherit_classes(ls_run *run, ls_error *error);
+
 /* ownership.c */
 
 /* Refuses a directory that holds no run, but files with the names of a run's. */

@@ -1,6 +1,8 @@
 /* The part of a session that needs no device: recipe, data, model and workload. */
 #include "lockstep/session.h"
 
+#include "classes.h"
+#include "eval_transform.h"
 #include "lockstep/file.h"
 #include "lockstep/json.h"
 #include "lockstep/log.h"
@@ -43,12 +45,20 @@ bool ls_session_read(ls_session *session, ls_dist *dist, const char *path, ls_na
 static bool open_splits(ls_session *session, ls_error *error) {
     const ls_settings *settings = session->settings;
     ls_dist_doing(session->dist, LS_OPENING_DATA);
-    if (!ls_splits_open(&session->splits, &settings->data, (uint64_t)settings->seed, error))
+    if (!ls_splits_open(&session->splits, &settings->data, (uint64_t)settings->seed, error) ||
+        !ls_splits_check_files(&session->splits, ls_dist_rank(session->dist),
+                               ls_dist_ranks(session->dist), error))
         return false;
     session->selections[LS_SPLIT_TRAIN] = session->splits.train;
     session->selections[LS_SPLIT_VAL] = session->splits.val;
     session->selections[LS_SPLIT_TEST] = session->splits.test;
     return true;
+}
+
+ls_split ls_session_scored_split(const ls_session *session) {
+    return session->selections[LS_SPLIT_VAL].samples    ? LS_SPLIT_VAL
+           : session->selections[LS_SPLIT_TEST].samples ? LS_SPLIT_TEST
+                                                        : LS_SPLIT_TRAIN;
 }
 
 static bool transformed(const ls_session *session, ls_split split, ls_sample_shape *shape,
@@ -60,37 +70,64 @@ static bool transformed(const ls_session *session, ls_split split, ls_sample_sha
            ls_context(error, "%s: data.%s_transform", session->name, train ? "train" : "eval");
 }
 
-/* Any number of channels is allowed, so this can only be suspected. */
-static void warn_of_channels_first(const ls_dataset_info *info) {
-    ls_sample_shape s = info->shape;
-    if (!info->manifest && s.channels > 4 &&
-        (s.height == 3 || (s.height == 1 && s.width == s.channels)))
-        ls_log("warning: %s is read as [N, H, W, C], which makes images of %d x %d with %d "
-               "channels; if it is [N, C, H, W], save images.transpose(0, 2, 3, 1)",
-               info->path, s.height, s.width, s.channels);
+/* A network that ends in pooling takes images of any size, and is bad at those it did not learn.
+ * So a recipe without data.eval_transform gets the one that goes with its training transform. */
+static bool derive_transform(ls_session *session, ls_sample_shape trained, ls_sample_shape scored,
+                             ls_error *error) {
+    ls_data_settings *data = &session->settings->data;
+    if (data->eval_transform.items || data->rules == LS_RULES_FIRST)
+        return true;
+    if (!ls_eval_transform_derive(data->train_transform, trained, scored, &session->derived, error))
+        return false;
+    data->eval_transform = session->derived;
+    return true;
 }
 
-/* A network that ends in pooling takes images of any size, and is bad at those it did not learn. */
-static void warn_of_missing_transform(const ls_session *session, ls_sample_shape scored) {
+static bool derive_for_splits(ls_session *session, ls_error *error) {
+    const ls_selection *train = &session->selections[LS_SPLIT_TRAIN];
+    const ls_selection *scored = &session->selections[ls_session_scored_split(session)];
+    ls_sample_shape shape = ls_dataset_describe(scored->dataset)->shape;
+    return derive_transform(
+        session, train->dataset ? ls_dataset_describe(train->dataset)->shape : shape, shape, error);
+}
+
+static bool check_scored_size(const ls_session *session, ls_error *error) {
+    ls_sample_shape trained = session->model->input;
+    ls_sample_shape scored = session->model->eval_input;
+    const ls_selection *split = &session->selections[ls_session_scored_split(session)];
+    return !session->derived.items ||
+           (trained.height == scored.height && trained.width == scored.width) ||
+           ls_refuse(
+               error,
+               "%s: its images would be scored at %d x %d, but training is at %d x %d; set "
+               "data.eval_transform to [{resize: [%d, %d]}], or to [] to score them as they are",
+               ls_dataset_describe(split->dataset)->path, scored.height, scored.width,
+               trained.height, trained.width, trained.height, trained.width);
+}
+
+/* A run that began without that default is scored as it always was. */
+static void warn_of_stored_size(const ls_session *session, ls_sample_shape scored) {
     const ls_data_settings *data = &session->settings->data;
     ls_sample_shape trained;
     ls_error ignored;
-    if (session->speaks && scored.channels && !data->eval_transform.count &&
+    if (session->speaks && scored.channels && !data->eval_transform.items &&
         ls_transform_shape(data->train_transform, scored, &trained, &ignored) &&
         (trained.height != scored.height || trained.width != scored.width))
-        ls_log("warning: training makes images %d x %d, but with no data.eval_transform they are "
-               "scored at %d x %d",
+        ls_log("warning: training makes images %d x %d, but this run began with no "
+               "data.eval_transform, so they are scored at %d x %d",
                trained.height, trained.width, scored.height, scored.width);
 }
 
-static bool find_shapes(const ls_session *session, ls_model_options *options, ls_error *error) {
+static bool find_shapes(ls_session *session, ls_model_options *options, ls_error *error) {
+    size_t named = json_array_size(session->classes);
     options->captions = session->splits.captions;
+    options->data_classes = named ? (int32_t)named : session->splits.classes;
+    if (!derive_for_splits(session, error))
+        return false;
     for (ls_split split = 0; split < LS_SPLITS; split++) {
         if (!session->selections[split].samples)
             continue;
         const ls_dataset_info *info = ls_dataset_describe(session->selections[split].dataset);
-        if (session->speaks)
-            warn_of_channels_first(info);
         if (session->speaks && split != LS_SPLIT_TRAIN && session->selections[split].captions)
             ls_scorer_warn_of_size(split == LS_SPLIT_VAL ? "the validation split"
                                                          : "the test split",
@@ -106,8 +143,6 @@ static bool find_shapes(const ls_session *session, ls_model_options *options, ls
                              info->path, shape.height, shape.width, shape.channels, known->height,
                              known->width, known->channels);
         *known = shape;
-        if (!options->data_classes)
-            options->data_classes = info->classes;
     }
     return true;
 }
@@ -122,15 +157,9 @@ static bool make_model(ls_session *session, ls_model_options options, ls_error *
 }
 
 static bool check_labels(ls_session *session, ls_error *error) {
-    for (ls_split split = 0; split < LS_SPLITS; split++) {
-        const ls_selection *selection = &session->selections[split];
-        if (selection->samples &&
-            !ls_dataset_check_labels(selection->dataset, session->model->classes, error))
-            return false;
-        if (split != LS_SPLIT_TRAIN)
-            session->workload.evaluations[split - LS_SPLIT_VAL] = selection->samples;
-    }
-    return true;
+    for (ls_split split = LS_SPLIT_VAL; split < LS_SPLITS; split++)
+        session->workload.evaluations[split - LS_SPLIT_VAL] = session->selections[split].samples;
+    return ls_classes_fit(session, error);
 }
 
 static bool resolve_metric(ls_session *session, ls_error *error) {
@@ -143,7 +172,8 @@ static bool resolve_metric(ls_session *session, ls_error *error) {
                      ls_metric_names[*metric]);
 }
 
-static bool for_training(ls_session *session, int ranks, ls_error *error) {
+static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t *first,
+                         ls_error *error) {
     ls_settings *settings = session->settings;
     ls_train_settings *train = &settings->train;
     const char *missing = !settings->data.train                     ? "data.train"
@@ -161,10 +191,11 @@ static bool for_training(ls_session *session, int ranks, ls_error *error) {
     train->batch_per_rank = 0;
 
     ls_model_options options = {.training = true};
-    if (!open_splits(session, error) || !find_shapes(session, &options, error) ||
-        !make_model(session, options, error) || !check_labels(session, error))
+    if (!open_splits(session, error) || !ls_classes_choose(session, teacher, first, error) ||
+        !find_shapes(session, &options, error) || !make_model(session, options, error) ||
+        !check_scored_size(session, error) || !check_labels(session, error))
         return false;
-    warn_of_missing_transform(session, options.eval_input);
+    warn_of_stored_size(session, options.eval_input);
     for (int i = 0; i < settings->optimizer.groups.count; i++)
         if (!ls_model_check_names(session->model, "optimizer.groups",
                                   settings->optimizer.groups.items[i].layers, error))
@@ -182,9 +213,22 @@ static bool for_training(ls_session *session, int ranks, ls_error *error) {
 }
 
 bool ls_session_for_training(ls_session *session, int ranks, ls_error *error) {
-    return ls_dist_agree(session->dist,
-                         for_training(session, ranks, error) && resolve_metric(session, error),
-                         error);
+    const ls_settings *settings = session->settings;
+    ls_dist *dist = session->dist;
+    json_t *teacher =
+        ls_classes_of_weights(session->speaks ? settings->distill.teacher.weights : NULL);
+    json_t *first = ls_classes_of_weights(session->speaks ? settings->model.network.weights : NULL);
+    bool ok = ls_classes_share(dist, &teacher, error) && ls_classes_share(dist, &first, error) &&
+              ls_dist_agree(dist,
+                            for_training(session, ranks, teacher, first, error) &&
+                                resolve_metric(session, error),
+                            error);
+    json_decref(teacher);
+    json_decref(first);
+    return ok && ls_dist_follow(dist,
+                                session->speaks && ls_splits_check_training(&session->splits,
+                                                                            &settings->data, error),
+                                error);
 }
 
 /* The rows of the head among the weights, or 0. */
@@ -208,7 +252,7 @@ static bool make_trained_model(ls_session *session, ls_model_options options, ls
     if (!session->weights.count && !ls_safetensors_read(path, &session->weights, error))
         return false;
     ls_weights_unwrap(&session->weights);
-    warn_of_missing_transform(session, options.eval_input);
+    warn_of_stored_size(session, options.eval_input);
     options.input = options.eval_input;
     options.data_classes = 1;
     if (!make_model(session, options, error))
@@ -216,6 +260,28 @@ static bool make_trained_model(ls_session *session, ls_model_options options, ls
     options.data_classes = (int32_t)ls_max(head_classes(session), 1);
     session->workload.ranks = ls_dist_ranks(session->dist);
     return make_model(session, options, error);
+}
+
+/* With no names to go by, only their number can show that the classes are the weights'. A recipe
+ * that gives that number says that the labels are the head's own. */
+static bool check_head(const ls_session *session, ls_split split, ls_error *error) {
+    const ls_network_settings *network = &session->settings->model.network;
+    const ls_dataset_info *data = ls_dataset_describe(session->selections[split].dataset);
+    int32_t head = session->model->classes;
+    if (data->captions || json_array_size(session->classes) || data->classes >= head)
+        return true;
+    if (data->manifest && session->classes)
+        return ls_refuse(
+            error,
+            "%s has %d classes, but the weights have %d, which have no names to match; "
+            "convert it with --classes that lists all %d in their order",
+            data->path, data->classes, head, head);
+    return session->classes || network->classes || (network->layers.count && !data->manifest) ||
+           ls_refuse(error,
+                     "%s has %d classes, but the head of %s has %d; if the labels are numbered as "
+                     "its outputs are, set model.classes=%d",
+                     data->path, data->classes, network->weights ? network->weights : "the weights",
+                     head, head);
 }
 
 static bool for_scoring(ls_session *session, ls_split split, ls_error *error) {
@@ -240,7 +306,7 @@ static bool for_scoring(ls_session *session, ls_split split, ls_error *error) {
                          ls_split_names[split]);
     ls_model_options options = {0};
     return find_shapes(session, &options, error) && make_trained_model(session, options, error) &&
-           check_labels(session, error);
+           check_head(session, split, error) && check_labels(session, error);
 }
 
 bool ls_session_for_scoring(ls_session *session, ls_split split, ls_error *error) {
@@ -251,7 +317,9 @@ bool ls_session_for_predicting(ls_session *session, ls_sample_shape stored, int3
                                int images, ls_error *error) {
     ls_model_options options = {.captions = {.vocabulary = vocabulary, .longest = 1}};
     session->workload.predictions[0] = images;
-    bool ok = (ls_transform_shape(session->settings->data.eval_transform, stored,
+    ls_sample_shape any = {.channels = stored.channels, .type = stored.type};
+    bool ok = derive_transform(session, any, any, error) &&
+              (ls_transform_shape(session->settings->data.eval_transform, stored,
                                   &options.eval_input, error) ||
                ls_context(error, "%s: data.eval_transform", session->name)) &&
               make_trained_model(session, options, error);
@@ -266,6 +334,8 @@ void ls_session_close(ls_session *session) {
         ls_loader_destroy(session->image_loaders[split]);
     }
     json_decref(session->results);
+    json_decref(session->classes);
+    free(session->derived.items);
     if (session->collective.destroy)
         session->collective.destroy(session->collective.self);
     if (session->device)

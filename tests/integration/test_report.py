@@ -19,13 +19,16 @@ from support import lockstep, read_metrics, read_summary, write_h5, write_recipe
 
 @pytest.fixture
 def recipe(tmp_path):
-    images = np.random.default_rng(0).integers(0, 256, (40, 4, 4), dtype=np.uint8)
-    data = write_h5(tmp_path / "data.h5", images, np.arange(40) % 8)
+    images = np.random.default_rng(0).integers(0, 256, (3, 40, 4, 4), dtype=np.uint8)
+    data = {
+        split: write_h5(tmp_path / f"{split}.h5", part, np.arange(40) % 8)
+        for split, part in zip(["train", "val", "test"], images, strict=True)
+    }
     settings = {
         "out": tmp_path / "run",
         "device": "cpu",
         "model": {"name": "sequential", "layers": ["flatten", {"linear": 8}]},
-        "data": {"train": data, "val": data, "test": data},
+        "data": data,
         "train": {"steps": 140, "batch": 8},
         "optimizer": {"lr": 0.5},
         "validate": {"every_steps": 10},

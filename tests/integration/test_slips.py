@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 from safetensors.numpy import save_file
-from tiny import Run, samples, warnings
+from tiny import Run, samples, the_error, warnings
 
 from support import lockstep, lockstep_data, write_h5
 
@@ -18,33 +19,62 @@ def test_a_sound_run_has_no_warning(tmp_path):
     assert warnings(run.process) == warnings(lockstep("eval", run.out)) == []
 
 
-@pytest.mark.parametrize("channels", [1, 3])
-def test_channels_first(tmp_path, channels):
-    images, labels = samples(8)
-    data = write_h5(tmp_path / "nchw.h5", images[..., :channels].transpose(0, 3, 1, 2), labels)
-    run = Run(tmp_path, "run", *POOLED, f"data.train={data}", "data.val=null")
-    [warning] = warnings(run.train("model.layers=[flatten, {linear: 6}]", ranks=2).process)
-    assert "transpose(0, 2, 3, 1)" in warning
+def derived(run):
+    return yaml.safe_load((run.out / "recipe.yaml").read_text())["data"]["eval_transform"]
 
 
-def test_a_resize_in_training_alone(tmp_path):
-    run = Run(tmp_path, "run", *POOLED, "data.train_transform=[{resize: 16}]").train()
-    [warning] = warnings(run.process)
+@pytest.mark.parametrize(
+    ("train", "expected"),
+    [
+        ("[{resize: 16}, random_flip]", "[{resize: 16}]"),
+        ("[{resize: 12}, {random_crop: 8}]", "[{resize: 12}, {center_crop: 8}]"),
+        ("[{random_crop: {size: 8, padding: 2}}]", "[]"),
+        ("[{random_resized_crop: 8}]", "[]"),
+        ("[{random_resized_crop: 14}]", "[{resize: 16}, {center_crop: 14}]"),
+        ("[{random_resized_crop: {size: [7, 14]}}]", "[{resize: [8, 16]}, {center_crop: [7, 14]}]"),
+        ("[{random_resized_crop: {size: 6, scale: [1, 1]}}]", "[{resize: 6}, {center_crop: 6}]"),
+    ],
+)
+def test_images_are_scored_at_the_size_of_training(tmp_path, train, expected):
+    settings = *POOLED, f"data.train_transform={train}", "train.epochs=1"
+    run = Run(tmp_path, "run", *settings).train()
+    given = Run(tmp_path, "given", *settings, f"data.eval_transform={expected}").train()
+    assert (derived(run), run.summary, warnings(run.process)) == (derived(given), given.summary, [])
+    scored = lockstep("eval", run.recipe, *settings, f"model.weights={run.out}/final.safetensors")
+    assert json.loads(scored.stdout)["loss"] == pytest.approx(run.summary["val"]["loss"])
+
+
+def test_pictures_of_many_sizes_need_no_eval_transform(tmp_path):
+    for i in range(8):
+        (tmp_path / f"set/{i % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (9 + i, 20 - i), (i % 2 * 200, i, 0)).save(
+            tmp_path / f"set/{i % 2}/{i}.png"
+        )
+    lockstep_data("folder", tmp_path / "set", "--out", tmp_path / "data")
+    data = f"data.train={tmp_path}/data/train", "data.val=null"
+    run = Run(tmp_path, "run", *POOLED, *data, "data.train_transform=[{random_resized_crop: 7}]")
+    pictures = sorted(tmp_path.glob("set/*/*.png"))
+    lines = lockstep("predict", run.stop_at(1).train().out, *pictures).stdout
+    given = "data.eval_transform=[{resize: 8}, {center_crop: 7}]"
+    assert lines == lockstep("predict", run.out, *pictures, given).stdout
+    assert len(lines.splitlines()) == 8
+
+
+def test_images_of_another_size_are_scored_only_on_request(tmp_path):
+    images, labels = samples(11, seed=1)
+    large = f"data.val={write_h5(tmp_path / 'large.h5', images.repeat(2, 1).repeat(2, 2), labels)}"
+    run = Run(tmp_path, "run", POOLED[0])
+    assert "[{resize: [8, 8]}]" in the_error(run.train(large, status=2).process)
+    assert "[{resize: [8, 8]}]" in the_error(lockstep("eval", run.train().out, large, status=2))
+    Run(tmp_path, "asked", POOLED[0], large, "data.eval_transform=[]").train()
+
+
+def test_a_run_from_before_that_default_is_scored_as_it_was(tmp_path):
+    settings = *POOLED, "data.train_transform=[{resize: 16}]"
+    old = Run(tmp_path, "old", *settings).stop_at(5, "data.rules=1").train()
+    assert old.summary == Run(tmp_path, "new", *settings, "data.eval_transform=[]").train().summary
+    [warning] = warnings(lockstep("eval", old.out))
     assert "16 x 16" in warning
-    assert warnings(lockstep("eval", run.out)) == [warning]
-    assert warnings(lockstep("eval", run.out, "data.eval_transform=[{resize: 20}]")) == []
-
-
-def test_scoring_on_classes_that_are_numbered_otherwise(tmp_path):
-    for folder, names in (("all", ["ant", "bee", "cat"]), ("some", ["ant", "cat"])):
-        for name in names:
-            (tmp_path / folder / name).mkdir(parents=True)
-            Image.fromarray(samples(1)[0][0]).save(tmp_path / folder / name / "0.png")
-        lockstep_data("folder", tmp_path / folder, "--out", tmp_path / f"{folder}-data")
-    run = Run(tmp_path, "run", *POOLED, f"data.train={tmp_path}/all-data/train").train()
-    assert warnings(lockstep("eval", run.out, f"data.val={tmp_path}/all-data/train")) == []
-    [warning] = warnings(lockstep("eval", run.out, f"data.val={tmp_path}/some-data/train"))
-    assert "'bee', but is 'cat'" in warning
 
 
 @pytest.fixture(scope="module")
