@@ -70,7 +70,8 @@ ls_split ls_session_scored_split(const ls_session *session);
  * `restoring`, as the caller will then restore a checkpoint. */
 bool ls_session_start(ls_session *session, bool restoring, ls_error *error);
 
-/* The second of those alone, for a caller that has set `device` and allocates nothing on it. */
+/* The second of those alone, for a caller that allocates nothing on the device. If `device` is
+ * not set, as in a dry run, the precision must be, and memory has no limit. */
 bool ls_session_fit(ls_session *session, ls_error *error);
 
 /* For a dry run. A file that is absent costs only a warning, as another job may be yet to write it.

@@ -20,13 +20,15 @@ static void introduce(const ls_run *run) {
            session->schedule.steps);
     if (micro_batches < workload->ranks)
         ls_log("warning: %" PRId64 " of the %d ranks will be idle, as a step has only %" PRId64
-               " micro-batch%s; lower train.micro_batch or raise train.batch",
+               " micro-batch%s; lower train.%s or raise train.batch",
                workload->ranks - micro_batches, workload->ranks, micro_batches,
-               micro_batches == 1 ? "" : "es");
-    if (workload->micro_batch < 8 && session->model->parameters.own_norms > 0)
-        ls_log("warning: batch norm sees only a micro-batch of %d at a time, which is noisy under "
-               "8 samples",
-               workload->micro_batch);
+               micro_batches == 1 ? "" : "es", workload->norm_batch ? "norm_batch" : "micro_batch");
+    int32_t group = workload->norm_batch ? workload->norm_batch : workload->micro_batch;
+    if (ls_workload_has_groups(workload))
+        ls_log("batch norm takes its statistics over groups of %d", group);
+    if (group < 8 && ls_model_uses_batch_statistics(session->model))
+        ls_log("warning: batch norm sees only %d sample%s at a time, which is noisy under 8", group,
+               group == 1 ? "" : "s");
     if (run->resumed)
         ls_log("resuming %s from step %" PRId64, run->out, run->step);
 }

@@ -187,7 +187,8 @@ static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t
             error,
             "%s: comm.wire: exact needs a number for %s, since `auto` depends on the machine",
             session->name, train->micro_batch ? "threads" : "train.micro_batch");
-    train->batch += train->batch_per_rank * ranks;
+    int64_t share = train->batch_per_rank;
+    train->batch += share * ranks;
     train->batch_per_rank = 0;
 
     ls_model_options options = {.training = true};
@@ -207,7 +208,7 @@ static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t
     workload->ranks = ranks;
     workload->epoch_samples = session->splits.train.samples;
     workload->batch = ls_min(train->batch, workload->epoch_samples);
-    workload->micro_batch = (int32_t)ls_min(train->micro_batch, workload->batch);
+    ls_workload_divide(workload, train, share);
     session->schedule = ls_schedule_make(settings, workload->epoch_samples);
     return true;
 }
