@@ -51,7 +51,8 @@ static bool strikes(const char *call, const char *file) {
                    word[3], word[4], word[5], word[6]) != FIELDS)
             break;
         long rank = number(word[RANK]);
-        if ((rank >= 0 && rank != number(getenv("OMPI_COMM_WORLD_RANK"))) ||
+        if ((rank >= 0 &&
+             rank != number(getenv(getenv("PMI_RANK") ? "PMI_RANK" : "OMPI_COMM_WORLD_RANK"))) ||
             strcmp(call, word[CALL]) != 0 ||
             (*word[FILE_PART] != '*' && !strstr(file, word[FILE_PART])))
             continue;
