@@ -12,7 +12,7 @@
 enum { EXPECTED_MEETINGS = 64 };
 
 enum { MIN_WINDOWS = 16, MAX_WINDOWS = 64, MAX_WINDOW = 1024 };
-/* Shuffled data has a design effect near 1, and exceeds this less than once in a million. */
+/* Shuffled data has a design effect near 1, and exceeds this at most once in 100,000 sets. */
 enum { MAX_DESIGN_EFFECT = 4 };
 
 static int compare_numbers(const void *a, const void *b) {
