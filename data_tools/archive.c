@@ -25,6 +25,7 @@ struct ls_archive {
     ls_entry entry;
     ls_archive *outer;
     gzFile gzip;
+    const char *encoding;
     int descriptor;
     int64_t start, size, position;
     int64_t block;      /* grows while reading goes straight on, so that listing reads little */
@@ -129,15 +130,20 @@ static ls_archive *begin(ls_archive from, bool headless, ls_error *error) {
                                            : from.gzip ? read_gzip
                                                        : read_window);
     archive_read_set_callback_data(handle, archive);
-    if (archive_read_open1(handle) == ARCHIVE_OK)
+    if (from.encoding &&
+        archive_read_set_format_option(handle, NULL, "hdrcharset", from.encoding) != ARCHIVE_OK)
+        ls_refuse(error, "'%s' is no encoding that `iconv -l` lists", from.encoding);
+    else if (archive_read_open1(handle) == ARCHIVE_OK)
         return archive;
-    refuse_archive(archive, error);
+    else
+        refuse_archive(archive, error);
     ls_archive_close(archive);
     return NULL;
 }
 
-ls_archive *ls_archive_open(int descriptor, ls_error *error) {
-    ls_archive from = {.descriptor = descriptor, .size = lseek(descriptor, 0, SEEK_END)};
+ls_archive *ls_archive_open(int descriptor, const char *encoding, ls_error *error) {
+    ls_archive from = {
+        .descriptor = descriptor, .encoding = encoding, .size = lseek(descriptor, 0, SEEK_END)};
     uint8_t magic[2];
     if (pread(descriptor, magic, 2, 0) == 2 && magic[0] == 0x1f && magic[1] == 0x8b) {
         lseek(descriptor, 0, SEEK_SET);
@@ -154,6 +160,7 @@ ls_archive *ls_archive_open(int descriptor, ls_error *error) {
 ls_archive *ls_archive_open_inner(ls_archive *outer, ls_error *error) {
     ls_archive from = {.outer = outer->entry.access == LS_ACCESS_PLAIN ? NULL : outer,
                        .descriptor = outer->descriptor,
+                       .encoding = outer->encoding,
                        .start = outer->entry.offset,
                        .size = outer->entry.size};
     /* The outer archive finds out that it was cut short only on moving past this entry. */
@@ -238,6 +245,8 @@ bool ls_archive_next(ls_archive *archive, ls_error *error) {
         int status = archive_read_next_header(archive->handle, &header);
         if (status == ARCHIVE_EOF)
             return check_end(archive, error);
+        if (status == ARCHIVE_WARN && archive->encoding)
+            return ls_refuse(error, "%s", archive_error_string(archive->handle));
         if ((status != ARCHIVE_OK && status != ARCHIVE_WARN) || !archive_entry_pathname(header))
             return refuse_archive(archive, error);
         entry->symbolic = archive_entry_filetype(header) == AE_IFLNK;

@@ -26,8 +26,9 @@ typedef struct ls_entry {
     int32_t place;  /* the entry's number, from 1 */
 } ls_entry;
 
-/* The descriptor, or the outer archive, stays the caller's and must outlive the result. */
-ls_archive *ls_archive_open(int descriptor, ls_error *error);
+/* The descriptor, or the outer archive, stays the caller's and must outlive the result. So
+ * must `encoding`: NULL, or iconv's name for that of entries' names which are not marked UTF-8. */
+ls_archive *ls_archive_open(int descriptor, const char *encoding, ls_error *error);
 /* The archive that is the current entry of `outer`. */
 ls_archive *ls_archive_open_inner(ls_archive *outer, ls_error *error);
 /* An archive whose current entry is the one that had LS_ACCESS_ZIP and this offset and size. */

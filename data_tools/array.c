@@ -1,12 +1,11 @@
 #include "array.h"
 
-#include "classes.h"
-
 #include "lockstep/memory.h"
 #include "lockstep/progress.h"
 
-#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 bool ls_array_extend(ls_array *array, int64_t samples, ls_error *error) {
@@ -51,19 +50,36 @@ static bool stage_shards(const ls_array *array, const ls_target *target, int64_t
     return true;
 }
 
-static bool write_array(const ls_array *array, ls_names classes, ls_target target,
+static bool shuffle(ls_array *array, ls_error *error) {
+    ls_array mixed = {.split = array->split, .shape = array->shape};
+    size_t size = ls_sample_size(array->shape);
+    bool ok = ls_array_extend(&mixed, array->samples, error);
+    for (int64_t i = 0; ok && i < array->samples; i++) {
+        int64_t from = ls_shuffled_at(array->samples, i);
+        memcpy(mixed.pixels + (size_t)i * size, array->pixels + (size_t)from * size, size);
+        mixed.labels[i] = array->labels[from];
+    }
+    ls_array_clear(array);
+    *array = mixed;
+    return ok;
+}
+
+static bool write_array(ls_array *array, const ls_classes *classes, ls_target target,
                         ls_error *error) {
     target.split = array->split;
+    if (ls_target_shuffles(&target) && !shuffle(array, error))
+        return false;
     int64_t fitting = target.shard_bytes / (int64_t)ls_sample_size(array->shape);
     int64_t step = ls_min(ls_max(fitting, 1), target.shard_samples);
     int count = (int)ls_divide_up(array->samples, step);
     uint64_t *keys = ls_alloc((size_t)count, sizeof *keys, error);
-    int64_t *counts = ls_alloc((size_t)classes.count, sizeof *counts, error);
+    int64_t *counts = ls_alloc((size_t)classes->names.count, sizeof *counts, error);
     int claim = keys && counts ? ls_stage_claim(&target, error) : -1;
     bool ok = claim >= 0 && stage_shards(array, &target, step, keys, error);
     for (int64_t i = 0; ok && i < array->samples; i++)
         counts[array->labels[i]]++;
-    ls_manifest description = {.classes = classes, .class_counts = counts};
+    ls_manifest description = {
+        .classes = classes->names, .first_label = classes->first, .class_counts = counts};
     ok = ok && ls_stage_publish(&target, keys, count, &description, error);
     ls_stage_release(&target, claim);
     free(counts);
@@ -71,23 +87,44 @@ static bool write_array(const ls_array *array, ls_names classes, ls_target targe
     return ok;
 }
 
-bool ls_arrays_write(const ls_array *arrays, int count, ls_names classes, ls_target target,
-                     ls_error *error) {
-    int32_t greatest = 0;
+static bool number_labels(ls_array *arrays, int count, ls_classes *classes, ls_error *error) {
+    bool seen[UINT8_MAX + 1] = {false};
+    ls_label_range range = {.least = UINT8_MAX};
     for (const ls_array *array = arrays; array < arrays + count; array++)
         for (int64_t i = 0; i < array->samples; i++) {
             int32_t label = array->labels[i];
-            if (classes.count && label >= classes.count)
-                return ls_refuse(error,
-                                 "%s sample %" PRId64 " has label %d, but %d classes are named",
-                                 array->split, i, label, classes.count);
-            greatest = label > greatest ? label : greatest;
+            range.least = ls_min(range.least, label);
+            range.greatest = ls_max(range.greatest, label);
+            range.distinct += !seen[label];
+            seen[label] = true;
         }
-    ls_classes numbers = {0};
-    bool ok = classes.count || ls_classes_number(&numbers, greatest + 1, error);
+    if (!classes->names.count && !ls_classes_number(classes, range, error))
+        return false;
+    bool indexes = !ls_classes_are_numbers(classes);
+    if (indexes &&
+        !(ls_classes_settle_first(classes, range, error) &&
+          ls_classes_check_title(
+              classes, range.greatest + (classes->first == LS_FIRST_0) < classes->names.count,
+              error)))
+        return false;
+    int32_t numbers[UINT8_MAX + 1];
+    for (int label = 0; label <= UINT8_MAX; label++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", label);
+        if (seen[label] && !(indexes ? ls_classes_at(classes, label, &numbers[label], error)
+                                     : ls_classes_label(classes, name, &numbers[label], error)))
+            return false;
+    }
+    for (ls_array *array = arrays; array < arrays + count; array++)
+        for (int64_t i = 0; i < array->samples; i++)
+            array->labels[i] = numbers[array->labels[i]];
+    return true;
+}
+
+bool ls_arrays_write(ls_array *arrays, int count, ls_classes *classes, ls_target target,
+                     ls_error *error) {
+    bool ok = number_labels(arrays, count, classes, error);
     for (int i = 0; ok && i < count; i++)
-        ok = !arrays[i].samples ||
-             write_array(&arrays[i], classes.count ? classes : numbers.names, target, error);
-    ls_classes_clear(&numbers);
+        ok = !arrays[i].samples || write_array(&arrays[i], classes, target, error);
     return ok;
 }

@@ -2,6 +2,7 @@
 #ifndef LOCKSTEP_DATA_TOOLS_ARRAY_H
 #define LOCKSTEP_DATA_TOOLS_ARRAY_H
 
+#include "classes.h"
 #include "stage.h"
 
 /* The caller sets the first two. */
@@ -17,9 +18,9 @@ typedef struct ls_array {
 bool ls_array_extend(ls_array *array, int64_t samples, ls_error *error);
 void ls_array_clear(ls_array *array);
 
-/* Writes each array that has samples, once all labels are known to be within `classes`. If there
- * are no classes, they are named by their numbers, up to the greatest label. */
-bool ls_arrays_write(const ls_array *arrays, int count, ls_names classes, ls_target target,
+/* Writes each array that has samples, once all labels are known to be within `classes`, which
+ * are named by the labels' numbers if they are empty. Labels are bytes. The arrays are changed. */
+bool ls_arrays_write(ls_array *arrays, int count, ls_classes *classes, ls_target target,
                      ls_error *error);
 
 #endif

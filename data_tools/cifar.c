@@ -6,7 +6,6 @@
 #include "pickle.h"
 #include "reader.h"
 
-#include "lockstep/log.h"
 #include "lockstep/memory.h"
 
 #include <inttypes.h>
@@ -94,15 +93,14 @@ static bool find_files(const ls_tree *tree, cifar_set *cifar, ls_error *error) {
 }
 
 static bool check_batches(const cifar_set *cifar, const char *source, ls_error *error) {
-    int present = 0;
-    while (present < BATCHES && cifar->members[present])
-        present++;
-    for (int i = present; i < BATCHES; i++)
-        if (cifar->members[i])
-            return ls_refuse(error, "%s: %s is missing", source, cifar->edition->files[present]);
-    if (present && present < BATCHES && !cifar->edition->hundred)
-        ls_log("warning: %s has only %d of CIFAR-10's five training batches", source, present);
-    return true;
+    const char *missing = NULL;
+    bool any = false;
+    for (int i = BATCHES - 1; i >= 0; i--) {
+        missing =
+            cifar->members[i] || !cifar->edition->files[i] ? missing : cifar->edition->files[i];
+        any = any || cifar->members[i];
+    }
+    return !any || !missing || ls_refuse(error, "%s: %s is missing", source, missing);
 }
 
 /* Sets a sample from three planes whose bytes lie `stride` apart. */
@@ -209,8 +207,14 @@ static bool read_all(const char *source, cifar_set *cifar, ls_array *splits, ls_
             ok = read_file(cifar, role, splits, classes, error) || ls_context(error, "%s", source);
         free(cifar->files[role].data);
     }
-    ok = ok && (classes->names.count || ls_classes_number(classes, class_count(cifar), error)) &&
-         ls_class_list_check_title(classes, classes->names.count > class_count(cifar), error);
+    ok =
+        ok &&
+        (classes->names.count ||
+         ls_classes_number(classes, (ls_label_range){.greatest = class_count(cifar) - 1}, error)) &&
+        (classes->origin || (classes->origin = ls_format(error, "%s", source)));
+    classes->first = LS_FIRST_0;
+    if (ok && classes->names.count <= class_count(cifar))
+        classes->title_line = 0;
     ls_tree_clear(&tree);
     return ok;
 }
@@ -227,7 +231,7 @@ static bool run(const ls_arguments *arguments, struct ls_dist *dist, ls_error *e
     ls_target target;
     bool ok = ls_target_parse(&target, arguments, error) &&
               read_all(arguments->operands[0], &cifar, splits, &classes, error) &&
-              ls_arrays_write(splits, LS_COUNT(splits), classes.names, target, error);
+              ls_arrays_write(splits, LS_COUNT(splits), &classes, target, error);
     for (size_t i = 0; i < LS_COUNT(splits); i++)
         ls_array_clear(&splits[i]);
     ls_classes_clear(&classes);
@@ -245,6 +249,7 @@ const ls_command ls_cifar_command = {
     .least = 1,
     .most = 1,
     .options = {LS_TARGET_OPTIONS,
+                LS_ORDER_OPTIONS,
                 {"labels", "fine|coarse", "CIFAR-100's 100 classes (default), or its 20"}},
     .lone = true,
     .run = run,

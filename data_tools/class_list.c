@@ -5,216 +5,154 @@
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 
-#include <ctype.h>
-#include <inttypes.h>
-#include <stdio.h>
+#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SEPARATORS "\t;,"
+#define NUMBER "\"?([0-9]+)(\\.0*)?\"?"
 
-/* Where a row has its class's number. */
-typedef enum number_place { UNNUMBERED, LEADING, TRAILING } number_place;
+/* The first that most rows have is the list's, and the rows above those are its heading. */
+static const struct {
+    const char *pattern;
+    int name, number; /* their groups in it; a row without a number has its place */
+} FORMS[] = {
+    {"^" NUMBER "[\t;,: ]+(.+)$", 3, 1},
+    {"^(.*[^\t;,: ])[\t;,: ]+" NUMBER "$", 1, 2},
+    {"^\"?n[0-9]{8}.*", 0, 0},
+    {".+", 0, 0},
+};
 
-typedef struct list_layout {
-    int first; /* the rows before it are titles and a header */
-    number_place numbering;
-    char separator; /* the header's, if there are columns after the name */
-} list_layout;
+typedef struct entry {
+    char *name; /* NULL if the row is not of the form */
+    size_t length;
+    int64_t number;
+} entry;
 
-static char separator_in(const char *text) {
-    return text[strcspn(text, SEPARATORS)];
-}
-
-static bool is_header(const char *text) {
+/* The index of the row below a header, or 0. Only a title, of several words, stands above one. */
+static int skip_header(const ls_lines *lines, char *separator) {
     static const char *const words[] = {
         "class", "classes", "classname", "classnames", "classid",  "classlabel", "name",
         "names", "label",   "labels",    "labelname",  "category", "categories", "wnid",
-        "wnids", "synset",  "synsets",   "id",         "index",    "sep",        NULL};
-    char copy[256];
-    snprintf(copy, sizeof copy, "%s", text);
-    ls_fields fields = ls_fields_split(copy, separator_in(copy));
-    bool header = false;
-    for (int i = 0; i < fields.count; i++) {
-        int64_t number;
-        if (ls_whole_number(fields.items[i], &number))
-            return false;
-        header = header || ls_heading_is(fields.items[i], words);
-    }
-    return header;
-}
-
-/* "3,cat", "3: cat", "3. cat" or "3 cat". Gives where the name starts, or NULL. */
-static char *leading_number(char *text, int64_t *number) {
-    char *digits = text + (*text == '"');
-    char *end;
-    *number = strtoll(digits, &end, 10);
-    if (*end == '.')
-        end += 1 + strspn(end + 1, "0");
-    end += *end == '"';
-    size_t gap = strspn(end, SEPARATORS ": ");
-    return isdigit((unsigned char)*digits) && gap && end[gap] ? end + gap : NULL;
-}
-
-/* "cat,3" or "cat 3". Gives where the name ends, or NULL. */
-static char *trailing_number(char *text, int64_t *number) {
-    char *end = text + strlen(text);
-    end -= end > text && end[-1] == '"';
-    char *digits = end;
-    while (digits > text && isdigit((unsigned char)digits[-1]))
-        digits--;
-    *number = strtoll(digits, NULL, 10);
-    char *quote = digits - (digits > text && digits[-1] == '"');
-    char *gap = quote;
-    while (gap > text && strchr(SEPARATORS ": ", gap[-1]))
-        gap--;
-    return digits < end && gap < quote && gap > text ? gap : NULL;
-}
-
-/* Where the rows start, if most are numbered and from 0 or 1, in any order; else -1. */
-static int numbered_from(const ls_lines *lines, int header_end, number_place numbering) {
-    int first = -1;
-    int numbered = 0;
-    int64_t least = INT64_MAX;
-    for (int i = header_end; i < lines->count; i++) {
-        int64_t number;
-        if ((numbering == LEADING ? leading_number : trailing_number)(lines->items[i].text,
-                                                                      &number)) {
-            first = numbered++ ? first : i;
-            least = ls_min(least, number);
-        }
-    }
-    bool most = 2 * numbered > lines->count - header_end && first <= LS_MAX_HEADING;
-    return most && least <= 1 ? first : -1;
-}
-
-/* "group 1", "group 2" are names, where "cat 1", "dog 2" are numbered. */
-static bool is_series(const ls_lines *lines) {
-    int64_t number;
-    char *last = lines->items[lines->count - 1].text;
-    const char *end = trailing_number(last, &number);
-    return lines->count > 1 && end &&
-           strncmp(last, lines->items[lines->count - 2].text, (size_t)(end - last) + 1) == 0;
-}
-
-static list_layout find_layout(const ls_lines *lines) {
-    list_layout layout = {0};
-    /* Only titles can stand above a header, and a title has several words. */
+        "wnids", "synset",  "synsets",   "id",         "index",    NULL};
     for (int i = 0; i < ls_min(LS_MAX_HEADING, lines->count - 1); i++) {
         const char *text = lines->items[i].text;
-        if (is_header(text) && !ls_is_wordnet_id(text)) {
-            layout = (list_layout){.first = i + 1, .separator = separator_in(text)};
-            if (strncmp(text, "sep=", 4) != 0)
-                break;
-        } else if (!strchr(text, ' ')) {
+        char copy[256] = "";
+        char cut = text[strcspn(text, SEPARATORS)];
+        for (char *rest = strncat(copy, text, sizeof copy - 1);
+             rest && !strpbrk(text, "0123456789");)
+            if (ls_heading_is(ls_field_take(&rest, cut), words)) {
+                *separator = cut;
+                return i + 1;
+            }
+        if (!strpbrk(text, " ="))
             break;
-        }
     }
-    for (number_place numbering = LEADING; numbering <= TRAILING; numbering++) {
-        int first = numbered_from(lines, layout.first, numbering);
-        if (first >= 0 && !(numbering == TRAILING && is_series(lines)))
-            return (list_layout){first, numbering, layout.separator};
+    return 0;
+}
+
+/* Fills the entries from `top` on. Gives the first row of the form, or -1 if the list has another.
+ */
+static int match_form(const ls_lines *lines, int top, size_t form, entry *entries) {
+    regex_t pattern;
+    if (regcomp(&pattern, FORMS[form].pattern, REG_EXTENDED) != 0)
+        return -1;
+    int first = -1;
+    int matched = 0;
+    int64_t least = INT64_MAX;
+    for (int i = top; i < lines->count; i++) {
+        char *text = lines->items[i].text;
+        regmatch_t groups[4];
+        entries[i] = (entry){0};
+        if (regexec(&pattern, text, LS_COUNT(groups), groups, 0) != 0)
+            continue;
+        first = matched++ ? first : i;
+        regmatch_t name = groups[FORMS[form].name];
+        entries[i] = (entry){text + name.rm_so, (size_t)(name.rm_eo - name.rm_so), i - first};
+        if (FORMS[form].number)
+            entries[i].number = strtoll(text + groups[FORMS[form].number].rm_so, NULL, 10);
+        least = ls_min(least, entries[i].number);
     }
-    if (ls_is_wordnet_id(lines->items[lines->count - 1].text))
-        for (int i = layout.first; i < ls_min(LS_MAX_HEADING, lines->count / 2); i++)
-            if (!ls_is_wordnet_id(lines->items[i].text))
-                layout.first = i + 1;
-    return layout;
+    regfree(&pattern);
+    /* "group 1", "group 2" are names, where "cat 1", "dog 2" are numbered. */
+    const entry *last = &entries[lines->count - 1];
+    bool series = FORMS[form].number == 2 && matched > 1 && last->name && last[-1].name &&
+                  strncmp(last->name, last[-1].name, last->length + 1) == 0;
+    return 2 * matched > lines->count - top && first <= LS_MAX_HEADING && least <= 1 && !series
+               ? first
+               : -1;
 }
 
-/* Spreadsheets pad rows with empty columns. */
-static void drop_padding(ls_line *line) {
-    line->text += strspn(line->text, SEPARATORS " ");
-    size_t length = strlen(line->text);
-    while (length && strchr(SEPARATORS " ", line->text[length - 1]))
-        line->text[--length] = '\0';
-}
-
-/* NULL if the row lacks the number that the layout has. */
-static const char *name_of(char *text, list_layout layout, int64_t *number) {
-    char *start = layout.numbering == LEADING ? leading_number(text, number) : text;
-    char *end = layout.numbering == TRAILING ? trailing_number(text, number) : strchr(text, '\0');
-    if (!start || !end)
-        return NULL;
-    *end = '\0';
-    return ls_fields_split(start, layout.separator).items[0];
-}
-
-/* Gives `names` in the order of their numbers, which may count from 0 or from 1. */
-static bool order_names(const ls_line *rows, int count, list_layout layout, const char *path,
-                        const char **names, ls_error *error) {
-    for (int i = 0; i < count; i++) {
-        int64_t number = i;
-        const char *name = name_of(rows[i].text, layout, &number);
-        if (!name || !*name)
-            return ls_refuse(error, "%s:%d: the row has no %s, as the others do", path,
-                             rows[i].number, name ? "name" : "number and name");
-        if (number > count || names[number])
-            return ls_refuse(error,
-                             "%s:%d: class number %" PRId64 " is repeated or leaves a gap; the %d "
-                             "classes need a number each",
-                             path, rows[i].number, number, count);
-        names[number] = name;
-    }
-    return !names[0] || !names[count] ||
-           ls_refuse(error, "%s: its class numbers, 0 to %d, leave a gap", path, count);
-}
-
+/* It stands apart, or has words that the other rows lack. */
 static bool looks_like_title(const ls_line *rows, int count) {
-    const char *first = rows[0].text;
-    if (count < 2)
-        return false;
-    bool apart =
-        rows[1].number > rows[0].number + 1 && (count == 2 || rows[2].number == rows[1].number + 1);
     int wordy = 0;
     for (int i = 1; i < count; i++)
         wordy += strpbrk(rows[i].text, " :") != NULL;
-    return apart || (strpbrk(first, " :") && 2 * wordy < count) ||
-           ((strcasestr(first, "class") || strcasestr(first, "label")) &&
-            !strcasestr(rows[1].text, "class") && !strcasestr(rows[1].text, "label"));
+    return count > 1 && ((rows[1].number > rows[0].number + 1 &&
+                          (count == 2 || rows[2].number == rows[1].number + 1)) ||
+                         (strpbrk(rows[0].text, " :") && 2 * wordy < count) ||
+                         (strcasestr(rows[0].text, "class") && !strcasestr(rows[1].text, "class")));
 }
 
-static bool take_lines(ls_classes *classes, const char *path, ls_lines *lines, ls_error *error) {
-    for (int i = 0; i < lines->count; i++)
-        drop_padding(&lines->items[i]);
-    list_layout layout = find_layout(lines);
-    const ls_line *rows = lines->items + layout.first;
-    int count = lines->count - layout.first;
-    if (layout.first)
-        ls_log("%s:%d: '%.60s' is taken for a heading", path, rows[-1].number, rows[-1].text);
-    if (layout.numbering == UNNUMBERED && looks_like_title(rows, count))
-        classes->title_line = rows[0].number;
-    const char **names = ls_alloc((size_t)count + 1, sizeof *names, error);
-    bool ok = names && order_names(rows, count, layout, path, names, error);
-    if (ok) {
-        for (int i = 0; ok && i <= count; i++)
-            ok = !names[i] || ls_classes_add(classes, names[i], error);
-        ok = (ok && ls_classes_index(classes, error)) || ls_context(error, "%s", path);
+static bool take_lines(ls_classes *classes, const char *path, ls_lines *lines, entry *entries,
+                       const char **names, ls_error *error) {
+    for (ls_line *line = lines->items; line < lines->items + lines->count; line++) {
+        line->text += strspn(line->text, SEPARATORS " "); /* spreadsheets pad with empty columns */
+        for (char *end = strchr(line->text, '\0');
+             end > line->text && strchr(SEPARATORS " ", end[-1]);)
+            *--end = '\0';
     }
-    free(names);
-    return ok && (classes->origin = ls_format(error, "%s", path));
-}
-
-bool ls_class_list_read(ls_classes *classes, const char *path, ls_error *error) {
-    ls_lines lines;
-    bool ok = ls_lines_read(&lines, path, error) && take_lines(classes, path, &lines, error);
-    ls_lines_clear(&lines);
-    return ok;
+    char separator = '\0'; /* unless a header shows columns, a name may hold any */
+    int top = skip_header(lines, &separator);
+    size_t form = 0;
+    int first;
+    while ((first = match_form(lines, top, form, entries)) < 0)
+        if (++form == LS_COUNT(FORMS))
+            return ls_fail(error, "out of memory");
+    const ls_line *rows = lines->items + first;
+    int count = lines->count - first;
+    if (first)
+        ls_log("%s:%d: '%.60s' is taken for a heading", path, rows[-1].number, rows[-1].text);
+    for (int i = 0; i < count; i++) {
+        entry row = entries[first + i];
+        if (!row.name && !FORMS[form].number) /* the ids of a list may be among other names */
+            row = (entry){rows[i].text, strlen(rows[i].text), i};
+        if (row.name)
+            row.name[row.length] = '\0';
+        const char *name = row.name ? ls_field_take(&row.name, separator) : "";
+        if (!*name)
+            return ls_refuse(error, "%s:%d: the row has no number and name, as the others do", path,
+                             rows[i].number);
+        if (row.number > count || names[row.number])
+            return ls_refuse(error,
+                             "%s:%d: its class number is repeated or leaves a gap; the %d "
+                             "classes need a number each",
+                             path, rows[i].number, count);
+        names[row.number] = name;
+    }
+    if (names[0] && names[count])
+        return ls_refuse(error, "%s: its class numbers, 0 to %d, leave a gap", path, count);
+    if (FORMS[form].number)
+        classes->listed_from = names[0] ? LS_FIRST_0 : LS_FIRST_1;
+    else if (looks_like_title(rows, count))
+        classes->title_line = rows[0].number;
+    bool ok = true;
+    for (int i = 0; ok && i <= count; i++)
+        ok = !names[i] || ls_classes_add(classes, names[i], error);
+    return ((ok && ls_classes_index(classes, error)) || ls_context(error, "%s", path)) &&
+           (classes->origin = ls_format(error, "%s", path));
 }
 
 bool ls_class_list_parse(ls_classes *classes, const char *name, const char *data, size_t size,
                          ls_error *error) {
     ls_lines lines;
     bool ok =
-        ls_lines_parse(&lines, name, data, size, error) && take_lines(classes, name, &lines, error);
+        data ? ls_lines_parse(&lines, name, data, size, error) : ls_lines_read(&lines, name, error);
+    entry *entries = ok ? ls_alloc((size_t)lines.count, sizeof *entries, error) : NULL;
+    const char **names = entries ? ls_alloc((size_t)lines.count + 1, sizeof *names, error) : NULL;
+    ok = names && take_lines(classes, name, &lines, entries, names, error);
+    free(names);
+    free(entries);
     ls_lines_clear(&lines);
     return ok;
-}
-
-bool ls_class_list_check_title(const ls_classes *classes, bool unused, ls_error *error) {
-    return !classes->title_line || !unused ||
-           ls_refuse(error,
-                     "%s:%d: '%s' looks like a title; remove it, or if it is a class, start each "
-                     "line with its number (0,NAME)",
-                     classes->origin, classes->title_line, classes->names.items[0]);
 }

@@ -1,17 +1,20 @@
 #include "classes.h"
 
-#include "accents.h"
 #include "path.h"
 #include "splits.h"
+#include "unicode.h"
 
 #include "lockstep/log.h"
-#include "lockstep/manifest.h"
 #include "lockstep/memory.h"
 
 #include <ctype.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 enum { ID_LENGTH = 9, NAME_LIMIT = 1024 };
 
@@ -39,8 +42,36 @@ bool ls_is_wordnet_id(const char *name) {
            !isalpha((unsigned char)name[ID_LENGTH]);
 }
 
+ls_numeral ls_numeral_of(const char *text, int64_t *value) {
+    char copy[48] = "";
+    size_t length = strspn(text, "0123456789+-.,eE");
+    const char *exponent = strpbrk(text, "eE"); /* without a sign it is a code, such as 4e2 */
+    if (!length || text[length] || length >= sizeof copy || (exponent && !strpbrk(exponent, "+-")))
+        return LS_NO_NUMERAL;
+    char *comma = strchr(memcpy(copy, text, length), ',');
+    if (comma)
+        *comma = '.';
+    char *end;
+    double number = strtod(copy, &end);
+    if (*end || fabs(number) >= 0x1p53)
+        return LS_NO_NUMERAL;
+    if (number != trunc(number) || (comma && strlen(comma) > 3)) /* 1,000 may be a thousand */
+        return LS_FRACTION;
+    *value = (int64_t)number;
+    return LS_WHOLE;
+}
+
+/* Whole numbers come first, by value. */
 static int compare_names(const char *a, const char *b) {
-    return ls_is_wordnet_id(a) && ls_is_wordnet_id(b) ? strncmp(a, b, ID_LENGTH) : strcmp(a, b);
+    int64_t x = INT64_MAX;
+    int64_t y = INT64_MAX;
+    ls_numeral_of(a, &x);
+    ls_numeral_of(b, &y);
+    if (x < INT64_MAX || y < INT64_MAX)
+        return (x > y) - (x < y);
+    return ls_is_wordnet_id(a) && ls_is_wordnet_id(b)
+               ? strncmp(a, b, ID_LENGTH)
+               : strcmp(ls_path_unlettered(a), ls_path_unlettered(b));
 }
 
 static int compare_numbers(const void *a, const void *b, void *names) {
@@ -74,10 +105,11 @@ bool ls_classes_index(ls_classes *classes, ls_error *error) {
     return true;
 }
 
-bool ls_classes_number(ls_classes *classes, int32_t count, ls_error *error) {
-    for (int32_t i = 0; i < count; i++) {
-        char name[16];
-        snprintf(name, sizeof name, "%d", i);
+bool ls_classes_number(ls_classes *classes, ls_label_range labels, ls_error *error) {
+    bool from_one = labels.least == 1 && 2 * labels.distinct >= labels.greatest;
+    for (int64_t i = from_one; i <= labels.greatest; i++) {
+        char name[24];
+        snprintf(name, sizeof name, "%" PRId64, i);
         if (!ls_classes_add(classes, name, error))
             return false;
     }
@@ -88,27 +120,64 @@ static int compare_texts(const void *a, const void *b) {
     return compare_names(*(char *const *)a, *(char *const *)b);
 }
 
-bool ls_classes_collect(ls_classes *classes, ls_names names, ls_error *error) {
-    char **sorted = ls_alloc((size_t)names.count, sizeof *sorted, error);
-    if (!sorted)
-        return false;
-    memcpy(sorted, names.items, (size_t)names.count * sizeof *sorted);
-    qsort(sorted, (size_t)names.count, sizeof *sorted, compare_texts);
+static int compare_bytes(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+/* "cat" and "Cat." are a slip, but "a" and "A" are two letters. */
+static bool check_twins(ls_names names, ls_error *error) {
+    json_t *seen = json_object();
     bool ok = true;
-    for (int i = 0; ok && i < names.count; i++)
-        if (i == 0 || compare_names(sorted[i - 1], sorted[i]) != 0)
-            ok = ls_classes_add(classes, sorted[i], error);
-    free(sorted);
+    for (int i = 0; ok && i < names.count; i++) {
+        utf8proc_uint8_t *key = NULL;
+        utf8proc_ssize_t length =
+            utf8proc_map((const utf8proc_uint8_t *)names.items[i], 0, &key,
+                         UTF8PROC_NULLTERM | UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD);
+        utf8proc_int32_t letter;
+        if (length > 0 && utf8proc_iterate(key, length, &letter) < length) {
+            key[length - (key[length - 1] == '.')] = '\0';
+            const char *twin = json_string_value(json_object_get(seen, (char *)key));
+            ok = !twin || ls_refuse(error,
+                                    "the labels '%s' and '%s' are spelt nearly alike; mend one, or "
+                                    "if they are two classes, give --classes FILE",
+                                    twin, names.items[i]);
+            json_object_set_new(seen, (char *)key, json_string(names.items[i]));
+        }
+        free(key);
+    }
+    json_decref(seen);
+    return ok;
+}
+
+bool ls_classes_collect(ls_classes *classes, ls_names names, bool typed, ls_error *error) {
+    qsort(names.items, (size_t)names.count, sizeof *names.items, compare_texts);
+    int count = 0;
+    for (int i = 0; i < names.count; i++)
+        if (i == 0 || compare_names(names.items[count - 1], names.items[i]) != 0)
+            names.items[count++] = names.items[i];
+    names.count = count;
+    int64_t least;
+    int64_t greatest;
+    if (!count || ls_numeral_of(names.items[count - 1], &greatest) != LS_WHOLE)
+        qsort(names.items, (size_t)count, sizeof *names.items, compare_bytes);
+    else if (ls_numeral_of(names.items[0], &least) == LS_WHOLE && least >= 0 &&
+             (typed || (least <= 1 && 2 * (int64_t)count > greatest - least)))
+        return ls_classes_number(classes, (ls_label_range){least, greatest, count}, error);
+    bool ok = !typed || check_twins(names, error);
+    for (int i = 0; ok && i < count; i++)
+        ok = ls_classes_add(classes, names.items[i], error);
     return ok && ls_classes_index(classes, error);
 }
 
 static bool take_manifest(ls_classes *classes, const char *path, ls_error *error) {
     ls_manifest manifest = {0};
     bool ok = ls_manifest_read(&manifest, path, error);
-    if (ok && manifest.classes.count) {
-        classes->names = manifest.classes;
-        manifest.classes = (ls_names){0};
-        ok = (classes->origin = ls_format(error, "%s", path)) &&
+    if (!classes->first)
+        classes->first = manifest.first_label;
+    if (ok && manifest.classes.count && !classes->origin) {
+        for (int i = 0; ok && i < manifest.classes.count; i++)
+            ok = ls_names_add(&classes->names, ls_nfc(manifest.classes.items[i], error), error);
+        ok = ok && (classes->origin = ls_format(error, "%s", path)) &&
              (ls_classes_index(classes, error) || ls_context(error, "%s", path));
     }
     ls_manifest_clear(&manifest);
@@ -120,7 +189,7 @@ bool ls_classes_inherit(ls_classes *classes, const char *directory, const char *
     ls_names manifests = {0};
     size_t length = strlen(split);
     bool ok = ls_splits_in(directory, &manifests, error);
-    for (int i = 0; ok && !classes->origin && i < manifests.count; i++) {
+    for (int i = 0; ok && !(classes->origin && classes->first) && i < manifests.count; i++) {
         const char *file = ls_path_base(manifests.items[i]);
         if (strncmp(file, split, length) != 0 || strcmp(file + length, ".json") != 0)
             ok = take_manifest(classes, manifests.items[i], error);
@@ -149,9 +218,47 @@ bool ls_classes_label(const ls_classes *classes, const char *name, int32_t *labe
     *label = ls_classes_find(classes, name);
     return *label >= 0 ||
            ls_refuse(error,
-                     "'%s' is not one of the %d classes of %s%s; convert every split with a "
+                     "'%s' is not one of the %d classes of %s; convert every split with a "
                      "--classes FILE that has them all",
-                     name, classes->names.count, classes->origin, ls_accents_hint(name));
+                     name, classes->names.count, classes->origin);
+}
+
+bool ls_classes_are_numbers(const ls_classes *classes) {
+    int numbers = 0;
+    for (int i = 0; i < classes->names.count; i++)
+        numbers += ls_numeral_of(classes->names.items[i], &(int64_t){0}) == LS_WHOLE;
+    return 2 * numbers > classes->names.count;
+}
+
+bool ls_classes_settle_first(ls_classes *classes, ls_label_range labels, ls_error *error) {
+    if (!classes->first)
+        classes->first = labels.least == 0                         ? LS_FIRST_0
+                         : classes->listed_from                    ? classes->listed_from
+                         : labels.greatest >= classes->names.count ? LS_FIRST_1
+                         : labels.distinct < labels.greatest       ? LS_FIRST_0
+                                                                   : LS_FIRST_UNKNOWN;
+    return classes->first ||
+           ls_refuse(error,
+                     "the labels, 1 to %" PRId64
+                     ", could count the %d classes of %s from 0 or from "
+                     "1; give a --classes FILE whose lines start with their numbers (1,NAME)",
+                     labels.greatest, classes->names.count, classes->origin);
+}
+
+bool ls_classes_at(const ls_classes *classes, int64_t index, int32_t *label, ls_error *error) {
+    int first = classes->first == LS_FIRST_1;
+    *label = (int32_t)(index - first);
+    return (index >= first && index - first < classes->names.count) ||
+           ls_refuse(error, "the label %" PRId64 " is not from %d to %d, for the classes of %s",
+                     index, first, classes->names.count - 1 + first, classes->origin);
+}
+
+bool ls_classes_check_title(const ls_classes *classes, bool unused, ls_error *error) {
+    return !classes->title_line || !unused ||
+           ls_refuse(error,
+                     "%s:%d: '%s' looks like a title; remove it, or if it is a class, start each "
+                     "line with its number (0,NAME)",
+                     classes->origin, classes->title_line, classes->names.items[0]);
 }
 
 void ls_classes_clear(ls_classes *classes) {

@@ -20,12 +20,14 @@ bool ls_conversion_parse(ls_conversion *conversion, const ls_arguments *argument
     int64_t short_side = 0;
     int64_t quality = 90;
     int64_t size = 0;
+    int64_t white = 0;
     int64_t threads = 0;
     if (!ls_target_parse(&conversion->target, arguments, error) ||
         !parse_split(arguments, &conversion->target.split, error) ||
         !ls_arguments_integer(arguments, "short-side", 1, LS_IMAGE_MAX_SIDE, &short_side, error) ||
         !ls_arguments_integer(arguments, "quality", 1, 100, &quality, error) ||
         !ls_arguments_integer(arguments, "size", 1, MAX_SQUARE, &size, error) ||
+        !ls_arguments_integer(arguments, "white", 1, UINT16_MAX, &white, error) ||
         !ls_arguments_integer(arguments, "threads", 1, MAX_THREADS, &threads, error))
         return false;
     bool raw = size || ls_arguments_get(arguments, "raw");
@@ -35,10 +37,10 @@ bool ls_conversion_parse(ls_conversion *conversion, const ls_arguments *argument
         return ls_refuse(error, "--quality is for the JPEG files that --short-side writes anew");
     conversion->storage = (ls_storage){.short_side = (int32_t)short_side,
                                        .quality = (int32_t)quality,
+                                       .white = (int32_t)white,
                                        .raw = raw,
                                        .size = (int32_t)size};
     conversion->skip_bad = ls_arguments_get(arguments, "skip-bad");
-    conversion->shuffle = ls_arguments_get(arguments, "shuffle");
     conversion->threads = (int)threads;
     return true;
 }

@@ -9,7 +9,6 @@ typedef struct ls_conversion {
     ls_target target;
     ls_storage storage;
     bool skip_bad;
-    bool shuffle;
     int threads;
 } ls_conversion;
 
@@ -20,10 +19,11 @@ typedef struct ls_conversion {
 #define LS_SCALING_OPTIONS \
     {"short-side", "N", "scale down images whose short side is longer"}, \
     {"quality", "N", "of the JPEG files that were scaled (default 90)"}, \
+    {"white", "N", "the value of 16-bit images that becomes 255, such as 4095"}, \
     {"size", "N", "store RGB pixels, scaled and centre-cropped to N x N"}
 /* clang-format on */
 
-/* Those options, LS_TARGET_OPTIONS, --split, --raw and --shuffle, where the command has them. */
+/* Those options, LS_TARGET_OPTIONS, --split and --raw, where the command has them. */
 bool ls_conversion_parse(ls_conversion *conversion, const ls_arguments *arguments, ls_error *error);
 
 #endif

@@ -1,17 +1,22 @@
 #include "convert.h"
 
 #include "npy.h"
+#include "provenance.h"
 
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
-#include "lockstep/selection.h"
 
 #include <stdlib.h>
 #include <xxhash.h>
 
+typedef struct staged_run {
+    uint64_t key;
+    int first; /* of its samples */
+} staged_run;
+
 /* Rank 0's. */
 typedef struct shard_plan {
-    uint64_t *keys; /* of every shard */
+    staged_run *runs; /* of every shard */
     int shards;
     ls_run *pending;
     int count;
@@ -23,25 +28,51 @@ static bool shuffle(ls_tree *samples, ls_error *error) {
     if (!members)
         return false;
     for (int i = 0; i < samples->count; i++)
-        members[i] =
-            samples->members[ls_order_at((ls_order){.shuffle = true}, samples->count, 0, i)];
+        members[i] = samples->members[ls_shuffled_at(samples->count, i)];
     free(samples->members);
     samples->members = members;
     return true;
 }
 
-static bool choose_order(const ls_conversion *conversion, ls_tree *samples, ls_error *error) {
+static bool choose_order(const ls_target *target, bool classes, ls_tree *samples, ls_error *error) {
     bool streamed = false;
     for (int i = 0; i < samples->count; i++)
         streamed = streamed || samples->members[i].access == LS_ACCESS_STREAM;
     if (!streamed)
-        return !conversion->shuffle || shuffle(samples, error);
+        return !classes || !ls_target_shuffles(target) || shuffle(samples, error);
     qsort(samples->members, (size_t)samples->count, sizeof(ls_member), ls_member_compare_places);
-    return !conversion->shuffle ||
+    return target->order != LS_ORDER_SHUFFLED ||
            ls_refuse(error,
                      "%s: a compressed tar, or an archive within a zip, can be read only in order; "
                      "--shuffle needs a folder, a plain tar or a zip",
                      samples->root);
+}
+
+/* Instruments keep 10 or 12 bits in 16, which the whole range would turn almost black. */
+static bool check_levels(const ls_storage *storage, const ls_tree *samples, ls_error *error) {
+    enum { LOOKS = 16, DARK = 4096 };
+    int looks = storage->white || storage->regions ? 0 : (int)ls_min(samples->count, LOOKS);
+    ls_reader reader = {.root = samples->root};
+    ls_image image = {0};
+    int32_t peak = -1;
+    for (int i = 0; i < looks && peak <= DARK; i++) {
+        const ls_member *member = &samples->members[(int64_t)i * samples->count / looks];
+        ls_bytes bytes;
+        ls_levels levels = {0};
+        ls_error ignored;
+        if (ls_reader_read(&reader, member, &bytes, &ignored) &&
+            ls_image_decode_levels(bytes.data, (size_t)bytes.size, &levels, &image, &ignored))
+            peak = levels.peak < 0 ? INT32_MAX : (int32_t)ls_max(peak, levels.peak);
+        free(bytes.data);
+    }
+    ls_image_clear(&image);
+    ls_reader_clear(&reader);
+    return peak < 0 || peak > DARK ||
+           ls_refuse(error,
+                     "%s: its 16-bit images reach only %d of 65535 in a sample, so in 8 bits they "
+                     "would be "
+                     "almost black; give the greatest value that they can have, as in --white 4095",
+                     samples->root, peak);
 }
 
 /* That of the first image that has one. With none, packing will say what is wrong with each. */
@@ -92,11 +123,11 @@ static bool make_plan(shard_plan *plan, ls_conversion *conversion, ls_tree *samp
         (ls_progress){.label = conversion->target.split, .unit = "images", .total = samples->count};
     for (int first = 0; first < samples->count;) {
         ls_run run = cut_run(conversion, samples, first);
-        first += run.count;
-        uint64_t *key = LS_APPEND(plan->keys, plan->shards, error);
-        if (!key)
+        staged_run *shard = LS_APPEND(plan->runs, plan->shards, error);
+        if (!shard)
             return false;
-        *key = run.key;
+        *shard = (staged_run){run.key, first};
+        first += run.count;
         if (ls_stage_has(&conversion->target, run.key, conversion->skip_bad)) {
             plan->progress.done += run.count;
             continue;
@@ -179,21 +210,27 @@ static bool pack_all(ls_dist *dist, ls_conversion *conversion, ls_tree *samples,
     return ok;
 }
 
-static bool count_classes(const ls_tree *samples, ls_manifest *description, ls_error *error) {
-    description->class_counts =
-        ls_alloc((size_t)description->classes.count, sizeof(int64_t), error);
+static bool stage_classes(const ls_classes *classes, const ls_target *target,
+                          const ls_tree *samples, const bool *skipped, ls_manifest *description,
+                          ls_error *error) {
+    description->classes = classes->names;
+    description->first_label = classes->first;
+    description->class_counts = ls_alloc((size_t)classes->names.count, sizeof(int64_t), error);
     for (int i = 0; description->class_counts && i < samples->count; i++)
-        description->class_counts[samples->members[i].label]++;
-    return description->class_counts != NULL;
+        description->class_counts[samples->members[i].label] += !skipped[i];
+    /* Another split may have been converted meanwhile. */
+    return description->class_counts && ls_provenance_check(target, samples, error) &&
+           ls_provenance_stage(target, samples, skipped, error);
 }
 
 static bool stage_captions(const ls_caption_split *captions, const ls_target *target,
-                           const shard_plan *plan, ls_manifest *description, ls_error *error) {
-    bool *skipped = ls_alloc((size_t)captions->samples.count, sizeof *skipped, error);
-    for (int i = 0; skipped && i < plan->shards; i++)
-        ls_stage_mark_skipped(target, plan->keys[i], skipped, captions->samples.count);
-    bool ok = skipped && ls_caption_split_stage(captions, target, skipped, description, error);
-    free(skipped);
+                           const bool *skipped, ls_manifest *description, ls_error *error) {
+    const ls_tree *samples = &captions->samples;
+    bool *by_label = ls_alloc((size_t)samples->count, sizeof *by_label, error);
+    for (int i = 0; by_label && i < samples->count; i++)
+        by_label[samples->members[i].label] = skipped[i];
+    bool ok = by_label && ls_caption_split_stage(captions, target, by_label, description, error);
+    free(by_label);
     return ok;
 }
 
@@ -209,21 +246,38 @@ static bool publish(const ls_conversion *conversion, const ls_tree *samples, ls_
         .exif = regions ? LS_EXIF_NONE
                 : raw   ? LS_EXIF_APPLIED
                         : LS_EXIF_ON_DECODE,
-        .classes = labelling.classes,
     };
+    uint64_t *keys = ls_alloc((size_t)plan->shards, sizeof *keys, error);
+    bool *skipped = keys ? ls_alloc((size_t)samples->count, sizeof *skipped, error) : NULL;
+    for (int i = 0; skipped && i < plan->shards; i++) {
+        staged_run run = plan->runs[i];
+        keys[i] = run.key;
+        ls_stage_mark_skipped(target, run.key, skipped + run.first, samples->count - run.first);
+    }
     bool ok =
-        (labelling.captions ? stage_captions(labelling.captions, target, plan, &description, error)
-                            : count_classes(samples, &description, error)) &&
-        ls_stage_publish(target, plan->keys, plan->shards, &description, error);
+        skipped &&
+        (labelling.captions
+             ? stage_captions(labelling.captions, target, skipped, &description, error)
+             : stage_classes(labelling.classes, target, samples, skipped, &description, error)) &&
+        ls_stage_publish(target, keys, plan->shards, &description, error);
     free(description.class_counts);
+    free(skipped);
+    free(keys);
     return ok;
+}
+
+static bool prepare_samples(const ls_conversion *conversion, ls_tree *samples, bool classes,
+                            ls_error *error) {
+    return (!classes || ls_provenance_check(&conversion->target, samples, error)) &&
+           choose_order(&conversion->target, classes, samples, error) &&
+           check_levels(&conversion->storage, samples, error);
 }
 
 bool ls_convert(ls_dist *dist, ls_conversion conversion, ls_tree *samples, ls_labelling labelling,
                 ls_error *error) {
     bool leads = ls_dist_rank(dist) == 0;
     shard_plan plan = {0};
-    int claim = leads && choose_order(&conversion, samples, error)
+    int claim = leads && prepare_samples(&conversion, samples, labelling.classes, error)
                     ? ls_stage_claim(&conversion.target, error)
                     : -1;
     bool ok = !leads || (claim >= 0 && make_plan(&plan, &conversion, samples, error));
@@ -232,6 +286,6 @@ bool ls_convert(ls_dist *dist, ls_conversion conversion, ls_tree *samples, ls_la
                    dist, !leads || publish(&conversion, samples, labelling, &plan, error), error);
     ls_stage_release(&conversion.target, claim);
     free(plan.pending);
-    free(plan.keys);
+    free(plan.runs);
     return ok;
 }

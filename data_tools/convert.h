@@ -4,13 +4,14 @@
 #define LOCKSTEP_DATA_TOOLS_CONVERT_H
 
 #include "caption_split.h"
+#include "classes.h"
 #include "packer.h"
 
 #include "lockstep/dist.h"
 
 /* What the members' labels stand for: one or the other. */
 typedef struct ls_labelling {
-    ls_names classes;
+    const ls_classes *classes;
     const ls_caption_split *captions;
 } ls_labelling;
 

@@ -1,7 +1,6 @@
 #include "finder.h"
 
-#include "accents.h"
-#include "path.h"
+#include "unicode.h"
 
 #include "lockstep/memory.h"
 
@@ -12,10 +11,9 @@
 
 /* A path, and where its image extension starts. */
 typedef struct stem {
-    const char *path;
+    char *path;
     int length;
     int member;
-    char *copy; /* holds the path if its accents had to be joined */
 } stem;
 
 struct ls_finder {
@@ -24,9 +22,9 @@ struct ls_finder {
     char *source; /* the name of the directory or archive itself, with a slash */
 };
 
-static stem stem_of(const char *path, int member) {
+static stem stem_of(char *path, int member) {
     size_t length = strlen(path);
-    return (stem){path, (int)(length - ls_path_image_extension(path, length)), member, NULL};
+    return (stem){path, (int)(length - ls_path_image_extension(path, length)), member};
 }
 
 /* A slash is least, so the paths that end in a name come right after that name. */
@@ -52,19 +50,6 @@ static char *source_name(const char *root, ls_error *error) {
     return name;
 }
 
-static bool add_stem(ls_finder *finder, const char *path, ls_error *error) {
-    char *copy = NULL;
-    if (ls_accents_are_apart(path)) {
-        path = copy = ls_format(error, "%s", path);
-        if (!copy)
-            return false;
-        ls_accents_join(copy);
-    }
-    finder->stems[finder->count] = stem_of(path, finder->count);
-    finder->stems[finder->count++].copy = copy;
-    return true;
-}
-
 ls_finder *ls_finder_create(const ls_tree *tree, ls_error *error) {
     ls_finder *finder = ls_alloc(1, sizeof *finder, error);
     if (!finder)
@@ -72,8 +57,11 @@ ls_finder *ls_finder_create(const ls_tree *tree, ls_error *error) {
     *finder = (ls_finder){ls_alloc((size_t)tree->count, sizeof(stem), error), 0,
                           source_name(tree->root, error)};
     bool ok = finder->stems && finder->source;
-    while (ok && finder->count < tree->count)
-        ok = add_stem(finder, tree->members[finder->count].name, error);
+    for (int i = 0; ok && i < tree->count; i++) {
+        char *path = ls_nfc(tree->members[i].name, error);
+        if ((ok = path != NULL))
+            finder->stems[finder->count++] = stem_of(path, i);
+    }
     if (!ok) {
         ls_finder_destroy(finder);
         return NULL;
@@ -86,7 +74,7 @@ void ls_finder_destroy(ls_finder *finder) {
     if (!finder)
         return;
     for (int i = 0; i < finder->count; i++)
-        free(finder->stems[i].copy);
+        free(finder->stems[i].path);
     free(finder->stems);
     free(finder->source);
     free(finder);
@@ -108,7 +96,7 @@ static int fit(const stem *path, stem name) {
 }
 
 /* With `whole`, only a whole path matches. */
-static ls_match search(const ls_finder *finder, const char *path, bool whole) {
+static ls_match search(const ls_finder *finder, char *path, bool whole) {
     stem name = stem_of(path, -1);
     int low = 0;
     for (int high = finder->count; low < high;) {
@@ -141,8 +129,7 @@ ls_match ls_finder_find(const ls_finder *finder, const char *name) {
     ls_match match = search(finder, path, false);
     /* A path may start above the source, but must then lead through it. */
     size_t length = strlen(finder->source);
-    for (const char *part = path; match.member < 0 && strchr(part, '/');
-         part = strchr(part, '/') + 1)
+    for (char *part = path; match.member < 0 && strchr(part, '/'); part = strchr(part, '/') + 1)
         if (strncmp(part, finder->source, length) == 0)
             match = search(finder, part + length, true);
     return match;

@@ -93,8 +93,8 @@ static void print_text(const ls_dataset_info *info, const ls_survey *survey) {
                survey->height.least, info->shape.height, survey->height.sum / survey->samples,
                info->shape.channels);
     else if (info->encoded)
-        printf("\n  images   JPEG or PNG, %" PRId64 " to %" PRId64 " high (mean %" PRId64
-               "), %" PRId64 " to %" PRId64 " wide (mean %" PRId64 ")\n",
+        printf("\n  images   files, %" PRId64 " to %" PRId64 " high (mean %" PRId64 "), %" PRId64
+               " to %" PRId64 " wide (mean %" PRId64 ")\n",
                survey->height.least, survey->height.most, survey->height.sum / survey->samples,
                survey->width.least, survey->width.most, survey->width.sum / survey->samples);
     else

@@ -1,226 +1,355 @@
-#include "label_list.h"
-
-#include "accents.h"
-#include "class_list.h"
-#include "label_rows.h"
-#include "path.h"
+/* What the columns of a list mean. */
+#include "samples.h"
+#include "splits.h"
+#include "table.h"
 
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-/* A greater number is an identifier and no index: it would make a class of each one below it. */
-enum { MAX_UNNAMED_CLASSES = 100000 };
+#define DEVKIT_ADVICE                                                                             \
+    "ImageNet's devkit (ILSVRC2012_validation_ground_truth.txt) numbers the classes in an order " \
+    "of its own, so use LOC_val_solution.csv or a list of WordNet ids"
 
-typedef struct list_labelling {
-    ls_label_list list;
-    ls_label_rows rows;
-    ls_classes *classes;
-    bool indexes; /* the labels are the classes' numbers, not their names */
-} list_labelling;
+enum { NONE = -1, ONE_HOT = -2 };
 
-static bool is_number(const char *text) {
+/* How many of the sampled rows hold each sort of cell. */
+typedef struct column {
+    int filled, numbers, flags, ids, images, splits, serial;
+    int kinds;  /* of those splits */
+    bool spare; /* it may hold labels */
+} column;
+
+typedef struct list_reader {
+    ls_candidates *all;
+    const ls_finder *finder;
+    ls_table table;
+    ls_row header, row;
+    int rows, width; /* sampled, and the most cells that a row may have */
+    column columns[LS_MAX_COLUMNS];
+    int label, part;
+    int split_ends; /* sampled rows that end in a split's name */
+} list_reader;
+
+/* 1 or 0, or -1 for any other text. */
+static int flag_of(const char *text) {
     int64_t number;
-    return ls_whole_number(text, &number);
+    if (ls_numeral_of(text, &number) == LS_WHOLE)
+        return number == 0 || number == 1 ? (int)number : -1;
+    return ls_heading_is(text, (const char *[]){"true", "yes", NULL})   ? 1
+           : ls_heading_is(text, (const char *[]){"false", "no", NULL}) ? 0
+                                                                        : -1;
 }
 
-/* In LOC_val_solution.csv, boxes follow the id. */
-static void cut_after_ids(ls_label_rows *rows) {
-    for (int i = 0; i < rows->count; i++) {
-        char *label = rows->items[i].label;
-        if (ls_is_wordnet_id(label))
-            label[1 + strspn(label + 1, "0123456789")] = '\0';
+static void survey(list_reader *r) {
+    const ls_table *table = &r->table;
+    if (table->first)
+        ls_table_row(table, table->first - 1, &r->header);
+    ls_table_row(table, table->first, &r->row);
+    bool spaces = table->separator == ' ';
+    if (r->header.count < r->row.count ||
+        (spaces && (r->header.count > r->row.count || *r->header.text == '#')))
+        r->header.count = 0; /* a title or a comment */
+    r->width = (int)ls_max(r->header.count, r->row.count);
+    r->rows = r->split_ends = 0;
+    memset(r->columns, 0, sizeof r->columns);
+    for (int i = table->first; i < table->lines.count; i = ls_table_sample(table, i), r->rows++) {
+        ls_table_row(table, i, &r->row);
+        r->split_ends +=
+            r->row.count > table->file + 2 && ls_split_word(r->row.cells[r->row.count - 1]);
+        for (int j = 0; j < r->row.count; j++) {
+            const char *cell = r->row.cells[j];
+            column *c = &r->columns[j];
+            int64_t number = -1;
+            c->filled += *cell != '\0';
+            c->numbers += ls_numeral_of(cell, &number) != LS_NO_NUMERAL;
+            c->serial += number == i - table->first || number == i - table->first + 1;
+            c->flags += flag_of(cell) >= 0;
+            c->ids += ls_is_wordnet_id(cell);
+            c->images += ls_path_is_image(cell);
+            c->splits += ls_split_kinds(cell) != 0;
+            c->kinds |= ls_split_kinds(cell);
+        }
     }
 }
 
+/* "a.jpg Cessna 172" has one label, where "a.jpg 3 1" and "a.jpg cat 10 20 30 40" have columns. */
+static bool has_phrases(const list_reader *r) {
+    const column *next = &r->columns[r->table.file + 1];
+    const ls_request *request = r->all->request;
+    bool even = r->columns[r->width - 1].filled == r->rows && !r->columns[r->width].filled;
+    return r->table.separator == ' ' && next->numbers < r->rows && next->ids < r->rows &&
+           !(even && (request->column || request->where ||
+                      (next[1].numbers == r->rows && next[2].numbers == r->rows)));
+}
+
+/* By the first `length` bytes of its heading, or of its number from 1. */
+static bool find_column(const list_reader *r, const char *name, size_t length, int *found,
+                        ls_error *error) {
+    for (*found = 0; *found < r->width; ++*found)
+        if (strspn(name, "0123456789") == length
+                ? strtol(name, NULL, 10) == *found + 1
+                : !strncasecmp(ls_cell(&r->header, *found), name, length) &&
+                      !ls_cell(&r->header, *found)[length])
+            return true;
+    return ls_refuse(error, "%s: it has no column '%.*s'", r->all->request->list, (int)length,
+                     name);
+}
+
+static bool is_headed(const list_reader *r, int index, const char *const *words) {
+    return ls_heading_is(ls_cell(&r->header, index), words);
+}
+
+static int headed_label(const list_reader *r) {
+    static const char *const words[] = {
+        "label",    "labels", "class", "classname",        "classid",
+        "category", "target", "wnid",  "predictionstring", NULL};
+    int found = NONE;
+    for (int i = 0, count = 0; i < r->width; i++)
+        if (i != r->table.file && is_headed(r, i, words))
+            found = count++ ? NONE : i;
+    return found;
+}
+
+static bool holds_splits(const list_reader *r, int index) {
+    const column *c = &r->columns[index];
+    const char *heading = ls_cell(&r->header, index);
+    if (is_headed(r, index, (const char *[]){"split", "partition", NULL}))
+        return true;
+    if (c->flags == r->rows) /* "train" may also head a class of one-hot rows */
+        return ls_split_kinds(heading) && (strncasecmp(heading, "is", 2) == 0 || r->label != NONE);
+    return 2 * c->splits > r->rows && !c->images &&
+           (is_headed(r, index, (const char *[]){"set", "subset", NULL}) ||
+            (c->kinds & LS_SPLIT_TRAIN && c->splits == c->filled &&
+             (c->kinds != LS_SPLIT_TRAIN || r->width > 2)));
+}
+
+static bool counts_rows(const list_reader *r, int index) {
+    return index < r->table.file &&
+           ((r->header.count && is_headed(r, index, (const char *[]){"", "id", "index", NULL})) ||
+            (r->columns[index].serial == r->rows && r->rows > 2 &&
+             (r->width > 2 || strchr(ls_cell(&r->row, r->table.file), '/'))));
+}
+
+static bool choose_columns(list_reader *r, ls_error *error) {
+    const ls_request *request = r->all->request;
+    r->label = headed_label(r);
+    r->part = NONE;
+    if ((request->column &&
+         !find_column(r, request->column, strlen(request->column), &r->label, error)) ||
+        (request->where &&
+         !find_column(r, request->where, strcspn(request->where, "="), &r->part, error)))
+        return false;
+    int spare = 0;
+    int flags = 0;
+    int found = NONE;
+    for (int i = 0; i < r->width; i++) {
+        column *c = &r->columns[i];
+        if (i == r->table.file || i == r->label || i == r->part || !c->filled)
+            continue;
+        if (holds_splits(r, i)) {
+            r->part = r->part == NONE ? i : r->part;
+        } else if ((c->spare = !c->images && !counts_rows(r, i))) {
+            found = spare++ && (r->columns[found].ids || !c->ids) ? found : i;
+            flags += c->flags == c->filled;
+        }
+    }
+    if (r->label == NONE)
+        r->label = spare > 1 && flags == spare ? ONE_HOT : found;
+    else
+        spare = 0;
+    r->label = r->label == r->table.file ? NONE : r->label;
+    return spare < 2 || r->label == ONE_HOT || r->columns[found].ids ||
+           ls_refuse(error, "%s:%d: several columns could hold the label; give --label-column",
+                     request->list, r->table.lines.items[r->table.first].number);
+}
+
+/* The heading of the one column that is set, or without a header its place among the classes. */
+static char *hot_label(const list_reader *r, ls_error *error) {
+    int hot = 0;
+    int place = 0;
+    int set = 0;
+    for (int i = 0, passed = 0; i < r->width; passed += r->columns[i++].spare)
+        if (r->columns[i].spare && *ls_cell(&r->row, i) && flag_of(r->row.cells[i]) != 0) {
+            set += flag_of(r->row.cells[i]) > 0 ? 1 : 2;
+            hot = i;
+            place = passed;
+        }
+    if (set == 1)
+        return r->header.count ? ls_format(error, "%s", ls_cell(&r->header, hot))
+                               : ls_format(error, "%d", place);
+    ls_refuse(error, "a one-hot row needs one 1 among 0s, as an image has one class; for a single "
+                     "column, give --label-column");
+    return NULL;
+}
+
+/* They are the classes, in their order, though some may be in no row. */
+static bool take_hot_classes(const list_reader *r, ls_error *error) {
+    ls_classes *classes = r->all->classes;
+    for (int i = 0; i < r->width; i++)
+        if (r->columns[i].spare && !ls_classes_add(classes, ls_cell(&r->header, i), error))
+            return false;
+    return ls_classes_index(classes, error) &&
+           (classes->origin = ls_format(error, "%s", r->all->request->list));
+}
+
+static const char *part_of(const list_reader *r, ls_error *error) {
+    const ls_request *request = r->all->request;
+    const char *cell = ls_cell(&r->row, r->part);
+    int flagged = ls_split_kinds(ls_cell(&r->header, r->part));
+    if (request->where) {
+        for (const char *at = strchr(request->where, '='); at; at = strchr(at + 1, ','))
+            if (strcspn(at + 1, ",") == strlen(cell) && !strncasecmp(at + 1, cell, strlen(cell)))
+                return request->split;
+        return "";
+    }
+    if (flagged && flag_of(cell) >= 0)
+        return flagged & LS_SPLIT_TRAIN   ? (flag_of(cell) ? "train" : "eval")
+               : !flag_of(cell)           ? "train"
+               : flagged == LS_SPLIT_TEST ? "test"
+                                          : "val";
+    return ls_split_word(cell) ? ls_split_word(cell)
+                               : ls_candidates_keep(r->all, ls_format(error, "%s", cell), error);
+}
+
 /* The devkit gives the first validation image, a sea snake, the number 490; it is class 65. */
-static bool is_from_devkit(const ls_label_row *row) {
-    const char *base = ls_path_base(row->name);
+static bool is_from_devkit(const char *file, const char *label) {
+    const char *base = ls_path_base(file);
     int64_t number;
-    return strncmp(base, "ILSVRC2012_val_", 15) == 0 && ls_whole_number(row->label, &number) &&
+    return strncmp(base, "ILSVRC2012_val_", 15) == 0 && ls_numeral_of(label, &number) == LS_WHOLE &&
            (number == 1000 ||
             (strtol(base + 15, NULL, 10) == 1 && (number == 490 || number == 489)));
 }
 
-static bool number_classes(const list_labelling *labelling, ls_error *error) {
-    int64_t greatest = 0;
-    for (int i = 0; i < labelling->rows.count; i++) {
-        const ls_label_row *row = &labelling->rows.items[i];
-        int64_t number;
-        if (!ls_whole_number(row->label, &number) || number < 0 || number >= MAX_UNNAMED_CLASSES)
-            return ls_refuse(error,
-                             "%s:%d: most labels are numbers, but '%s' is not one from 0 to %d; if "
-                             "they are names, list them in --classes FILE",
-                             labelling->list.path, row->line, row->label, MAX_UNNAMED_CLASSES - 1);
-        greatest = ls_max(greatest, number);
-    }
-    return ls_classes_number(labelling->classes, (int32_t)greatest + 1, error);
-}
-
-/* Ignores case, and a full stop at the end. */
-static int compare_loosely(const void *left, const void *right) {
-    const char *a = *(char *const *)left;
-    const char *b = *(char *const *)right;
-    int64_t a_length = (int64_t)strlen(a) - (a[strlen(a) - 1] == '.');
-    int64_t b_length = (int64_t)strlen(b) - (b[strlen(b) - 1] == '.');
-    int order = strncasecmp(a, b, (size_t)ls_min(a_length, b_length));
-    return order ? order : (int)(a_length - b_length);
-}
-
-/* Such a pair is a slip more often than not, but 'a' and 'A' can be two classes. */
-static void warn_of_twins(const list_labelling *labelling, char **room) {
-    ls_names names = labelling->classes->names;
-    memcpy(room, names.items, (size_t)names.count * sizeof *room);
-    qsort(room, (size_t)names.count, sizeof *room, compare_loosely);
-    for (int i = 1; i < names.count; i++)
-        if (compare_loosely(&room[i - 1], &room[i]) == 0) {
-            ls_log("warning: %s: '%s' and '%s' are taken for two classes", labelling->list.path,
-                   room[i - 1], room[i]);
-            return;
-        }
-}
-
-static bool name_classes(const list_labelling *labelling, ls_error *error) {
-    ls_names names = {ls_alloc((size_t)labelling->rows.count, sizeof(char *), error),
-                      labelling->rows.count};
-    for (int i = 0; names.items && i < names.count; i++)
-        names.items[i] = labelling->rows.items[i].label;
-    bool ok = names.items && ls_classes_collect(labelling->classes, names, error);
-    if (ok)
-        warn_of_twins(labelling, names.items);
-    free(names.items);
-    return ok || ls_context(error, "%s", labelling->list.path);
-}
-
-static bool settle_classes(list_labelling *labelling, ls_error *error) {
-    const ls_classes *classes = labelling->classes;
-    int numbers = 0;
-    for (int i = 0; i < labelling->rows.count; i++) {
-        const ls_label_row *row = &labelling->rows.items[i];
-        if (is_from_devkit(row))
-            return ls_refuse(error, "%s:%d: %s cannot have label %s; " LS_DEVKIT_ADVICE,
-                             labelling->list.path, row->line, row->name, row->label);
-        numbers += is_number(row->label);
-    }
-    /* Folders named 0 to 10 are sorted as text, so there the number 10 is a name, of class 2. */
-    int numbered = 0;
-    for (int i = 0; i < classes->names.count; i++)
-        numbered += is_number(classes->names.items[i]);
-    labelling->indexes = 2 * numbers > labelling->rows.count &&
-                         (!classes->origin || 2 * numbered <= classes->names.count);
-    if (classes->origin)
-        return true;
-    return labelling->indexes ? number_classes(labelling, error) : name_classes(labelling, error);
-}
-
-static bool label_of(const list_labelling *labelling, const char *text, int32_t *label,
-                     ls_error *error) {
-    const ls_classes *classes = labelling->classes;
-    int64_t number;
-    if (!ls_whole_number(text, &number))
-        return ls_classes_label(classes, text, label, error);
-    if (!labelling->indexes) {
-        char plain[24];
-        snprintf(plain, sizeof plain, "%" PRId64, number);
-        return ls_classes_label(classes, ls_classes_find(classes, plain) < 0 ? text : plain, label,
-                                error);
-    }
-    *label = (int32_t)number;
-    return (number >= 0 && number < classes->names.count) ||
-           ls_refuse(error, "the label %s is not from 0 to %d, for the classes of %s%s", text,
-                     classes->names.count - 1, classes->origin ? classes->origin : "the list",
-                     number == classes->names.count ? "; does the list count from 1?" : "");
-}
-
-static bool refuse_missing(const ls_tree *tree, const ls_label_row *row, ls_error *error) {
-    return ls_refuse(error, "'%s' is not in %s%s (--skip-bad leaves such rows out)", row->name,
-                     tree->root, ls_accents_hint(row->name));
-}
-
-/* Moves the row's member out of the tree, leaving the row's line in place of its label. */
-static bool take_member(const list_labelling *labelling, ls_tree *tree, const ls_label_row *row,
-                        ls_member *sample, ls_error *error) {
-    int32_t label;
-    if (!label_of(labelling, row->label, &label, error))
+static bool take_row(list_reader *r, int index, ls_error *error) {
+    ls_candidates *all = r->all;
+    ls_table_row(&r->table, index, &r->row);
+    const char *file = ls_cell(&r->row, r->table.file);
+    const char *label = ls_cell(&r->row, r->label);
+    if (!*file || (r->label >= 0 && r->part == NONE && !*label))
+        return ls_refuse(error, "a file and its label are expected, but the row has only '%.80s'",
+                         *file ? file : r->row.cells[0]);
+    if (r->row.count > r->width && !ls_is_wordnet_id(label))
+        return ls_refuse(error, "the row has more columns than the first; quote a name or label "
+                                "that holds the separator");
+    if (is_from_devkit(file, label))
+        return ls_refuse(error, "%s cannot have label %s; " DEVKIT_ADVICE, file, label);
+    ls_match match = ls_finder_find(r->finder, file);
+    ls_member *members = all->tree->members;
+    if (match.rival >= 0)
+        return ls_refuse(error, "'%s' could be %s or %s", file, members[match.member].name,
+                         members[match.rival].name);
+    ls_candidate *one = LS_APPEND(all->items, all->count, error);
+    if (!one)
         return false;
-    if (row->member < 0) {
-        if (!labelling->list.keeps_missing)
-            return refuse_missing(tree, row, error);
-        *sample = (ls_member){.name = ls_format(error, "%s", row->name), .label = label};
-        return sample->name != NULL;
+    one->line = r->table.lines.items[index].number;
+    one->member = match.member < 0 ? NULL : &members[match.member];
+    one->name = one->member ? one->member->name
+                            : ls_candidates_keep(all, ls_format(error, "%s", file), error);
+    /* In LOC_val_solution.csv, boxes follow the id. */
+    int length =
+        (int)(ls_is_wordnet_id(label) ? 1 + strspn(label + 1, "0123456789") : strlen(label));
+    if (r->label != NONE)
+        one->label = ls_candidates_keep(
+            all,
+            r->label == ONE_HOT ? hot_label(r, error) : ls_format(error, "%.*s", length, label),
+            error);
+    return one->name && (r->label == NONE || one->label) &&
+           (r->part == NONE || (one->part = part_of(r, error)));
+}
+
+/* A row whose file is missing and has no extension looks like a heading, but for the rest. */
+static bool is_data(list_reader *r, int index) {
+    ls_table_row(&r->table, index, &r->row);
+    const char *file = ls_cell(&r->row, r->table.file);
+    const char *label = ls_cell(&r->row, r->label == ONE_HOT ? r->width - 1 : r->label);
+    if (!*file || strcmp(file, "0") == 0) /* pandas heads unnamed columns 0, 1 */
+        return false;
+    if (r->label == NONE || r->label == ONE_HOT)
+        return r->label == NONE ? strchr(file, '/') != NULL : false;
+    bool known = r->columns[r->label].numbers && ls_numeral_of(label, &(int64_t){0});
+    for (int i = 0; !known && i < r->all->count; i++)
+        known = strcmp(label, r->all->items[i].label) == 0;
+    return known;
+}
+
+static bool take_rows(list_reader *r, ls_error *error) {
+    ls_table *table = &r->table;
+    const char *path = r->all->request->list;
+    survey(r);
+    if ((table->phrase = has_phrases(r))) {
+        table->tail = r->split_ends == r->rows;
+        survey(r);
     }
-    ls_member *member = &tree->members[row->member];
-    if (!member->name)
-        return ls_refuse(error, "'%s' is listed on line %d already", row->name, member->label);
-    *sample = *member;
-    sample->label = label;
-    *member = (ls_member){.label = row->line};
+    if (!choose_columns(r, error))
+        return false;
+    r->all->labelled = r->label != NONE;
+    r->all->divided = r->part != NONE;
+    if (r->label == ONE_HOT && r->header.count && !r->all->classes->origin &&
+        !take_hot_classes(r, error))
+        return ls_context(error, "%s", path);
+    for (int i = table->first; i < table->lines.count; i++)
+        if (!take_row(r, i, error))
+            return ls_context(error, "%s:%d", path, table->lines.items[i].number);
+    for (; table->first && is_data(r, table->first - 1); table->first--)
+        if (!take_row(r, table->first - 1, error))
+            return ls_context(error, "%s:%d", path, table->lines.items[table->first - 1].number);
+    if (table->first)
+        ls_log("%s:%d: '%.60s' is taken for a heading", path,
+               table->lines.items[table->first - 1].number,
+               table->lines.items[table->first - 1].text);
     return true;
 }
 
-/* A first row whose file is missing looks like a heading, but for its label. */
-static bool check_heading(const list_labelling *labelling, const ls_tree *tree, ls_error *error) {
-    const ls_label_row *row = &labelling->rows.above;
-    int32_t label;
-    ls_error ignored;
-    if (labelling->list.keeps_missing || !row->label || !*row->name ||
-        strcmp(row->name, "0") == 0 || /* pandas heads unnamed columns 0, 1 */
-        !label_of(labelling, row->label, &label, &ignored))
-        return true;
-    refuse_missing(tree, row, error);
-    return ls_context(error, "%s:%d", labelling->list.path, row->line);
-}
-
-static bool check_title(const list_labelling *labelling, const ls_tree *samples, ls_error *error) {
-    /* Numbers would reach the title, and leave the last class out. */
-    int32_t spare = labelling->indexes ? labelling->classes->names.count - 1 : 0;
-    bool unused = true;
-    for (int i = 0; i < samples->count; i++)
-        unused = unused && samples->members[i].label != spare;
-    return ls_class_list_check_title(labelling->classes, unused, error);
-}
-
-static void note_unlisted(const ls_tree *tree) {
-    int count = 0;
-    const char *example = NULL;
-    for (int i = 0; i < tree->count; i++)
-        if (tree->members[i].name && ls_path_is_image(tree->members[i].name) && !count++)
-            example = tree->members[i].name;
-    if (count)
-        ls_log("images left out as not in the list: %d, such as %s", count, example);
-}
-
-static bool take_members(const list_labelling *labelling, ls_tree *tree, ls_error *error) {
-    const ls_label_rows *rows = &labelling->rows;
-    ls_tree samples = {.root = tree->root,
-                       .members = ls_alloc((size_t)rows->count, sizeof(ls_member), error)};
-    bool ok = samples.members != NULL;
-    for (; ok && samples.count < rows->count; samples.count++) {
-        const ls_label_row *row = &rows->items[samples.count];
-        ok = take_member(labelling, tree, row, &samples.members[samples.count], error) ||
-             ls_context(error, "%s:%d", labelling->list.path, row->line);
+/* A list that names no files can only be WordNet ids, one for each image in the order of names. */
+static bool pair_ids(ls_candidates *all, const ls_lines *lines, ls_error *error) {
+    const char *path = all->request->list;
+    int images = 0;
+    for (const ls_line *line = lines->items; line < lines->items + lines->count; line++) {
+        char *id = line->text + strspn(line->text, "\t,;\"' ");
+        if (ls_is_wordnet_id(id)) {
+            ls_candidate *one = LS_APPEND(all->items, all->count, error);
+            if (!one ||
+                !(one->label = ls_candidates_keep(all, ls_format(error, "%.9s", id), error)))
+                return false;
+            one->line = line->number;
+        } else if (all->count || line - lines->items == ls_min(LS_MAX_HEADING, lines->count - 1)) {
+            return ls_refuse(error, "%s:%d: neither '%.80s' nor other rows give a file of %s%s",
+                             path, line->number, line->text, all->tree->root,
+                             id[strspn(id, "0123456789.\"'")] ? "" : "; " DEVKIT_ADVICE);
+        }
     }
-    ok = ok && check_title(labelling, &samples, error);
-    if (ok)
-        note_unlisted(tree);
-    tree->root = NULL;
-    ls_tree_clear(tree);
-    *tree = samples;
-    return ok;
+    for (ls_member *file = all->tree->members; file < all->tree->members + all->tree->count; file++)
+        if (ls_path_is_image(file->name) && images++ < all->count) {
+            all->items[images - 1].member = file;
+            all->items[images - 1].name = file->name;
+        }
+    all->labelled = true;
+    return images == all->count ||
+           ls_refuse(error,
+                     "%s: it names no files, so it needs one WordNet id for each image, but has %d "
+                     "for %d (a list of the classes goes to --classes)",
+                     path, all->count, images);
 }
 
-bool ls_label_by_list(ls_tree *tree, ls_label_list list, ls_classes *classes, ls_error *error) {
-    list_labelling labelling = {.list = list, .classes = classes};
-    bool ok = ls_label_rows_read(&labelling.rows, list.path, list.column, tree, error);
-    if (ok)
-        cut_after_ids(&labelling.rows);
-    ok = ok && settle_classes(&labelling, error) && check_heading(&labelling, tree, error) &&
-         take_members(&labelling, tree, error);
-    ls_label_rows_clear(&labelling.rows);
+bool ls_label_list_read(ls_candidates *all, ls_error *error) {
+    list_reader *r = ls_alloc(1, sizeof *r, error);
+    if (!r)
+        return false;
+    ls_finder *finder = NULL;
+    bool ok = ls_lines_read(&r->table.lines, all->request->list, error) &&
+              (finder = ls_finder_create(all->tree, error));
+    if (ok) {
+        r->all = all;
+        r->finder = finder;
+        ls_table_recognize(&r->table, finder, &r->row);
+        ok = r->table.file < 0 ? pair_ids(all, &r->table.lines, error) : take_rows(r, error);
+    }
+    ls_finder_destroy(finder);
+    ls_lines_clear(&r->table.lines);
+    free(r);
     return ok;
 }

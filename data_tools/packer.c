@@ -134,7 +134,8 @@ static bool reject(const ls_packer *packer, shard_draft *draft, const ls_member 
                          error->message);
     for (char *end = error->message; (end = strchr(end, '\n'));)
         *end = '?';
-    json_t *pair = json_pack("[i, o]", member->label, ls_json_text(error->message));
+    size_t place = (size_t)draft->samples + json_array_size(draft->skipped);
+    json_t *pair = json_pack("[I, o]", (json_int_t)place, ls_json_text(error->message));
     return json_array_append_new(draft->skipped, pair) == 0 || ls_fail(error, "out of memory");
 }
 

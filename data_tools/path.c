@@ -1,5 +1,7 @@
 #include "path.h"
 
+#include "lockstep/text.h"
+
 #include <string.h>
 #include <strings.h>
 
@@ -43,6 +45,25 @@ const char *ls_path_base(const char *path) {
     return slash ? slash + 1 : path;
 }
 
+const char *ls_path_skip(const char *path, int depth) {
+    for (const char *slash; depth > 0 && (slash = strchr(path, '/')); depth--)
+        path = slash + 1;
+    return path;
+}
+
+const char *ls_path_unlettered(const char *path) {
+    const char *at = path + (*path == '/');
+    bool letter = (*at | ' ') >= 'a' && (*at | ' ') <= 'z';
+    return letter && at[1] == '/' && at[2] == *at ? at + 2 : path;
+}
+
+bool ls_path_is_utf8(const char *path) {
+    uint32_t code;
+    for (int length; *path && (length = ls_utf8_get(path, &code));)
+        path += length;
+    return !*path;
+}
+
 bool ls_path_is_junk(const char *path) {
     static const char *const names[] = {"__MACOSX", "Thumbs.db",    "desktop.ini", "__pycache__",
                                         "@eaDir",   "$RECYCLE.BIN", "lost+found"};
@@ -67,9 +88,9 @@ static size_t extension(const char *path, size_t length, const char *const *know
 }
 
 size_t ls_path_image_extension(const char *path, size_t length) {
-    static const char *const known[] = {".jpeg", ".jpg", ".png",  ".jpe",  ".jfif",
-                                        ".bmp",  ".gif", ".tif",  ".tiff", ".webp",
-                                        ".ppm",  ".pgm", ".heic", ".avif", NULL};
+    static const char *const known[] = {".jpeg", ".jpg",  ".png",  ".jpe", ".jfif", ".bmp", ".gif",
+                                        ".tif",  ".tiff", ".webp", ".ppm", ".pgm",  ".pbm", ".pnm",
+                                        ".heic", ".heif", ".avif", ".jp2", ".jxl",  NULL};
     return extension(path, length, known);
 }
 

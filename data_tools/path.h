@@ -16,6 +16,17 @@ int ls_path_compare(const char *a, const char *b);
 
 const char *ls_path_base(const char *path);
 
+/* What follows the first `depth` folders, or all folders if there are fewer. */
+const char *ls_path_skip(const char *path, int depth);
+
+/* "abbey" of "a/abbey" or "/a/abbey", as large sets file their classes; any other path as it is. */
+const char *ls_path_unlettered(const char *path);
+
+bool ls_path_is_utf8(const char *path);
+#define LS_ENCODING_ADVICE                                                                     \
+    "its name is not UTF-8; unpack the archive, or give `folder` the code page of the system " \
+    "that made it, as in --name-encoding CP932"
+
 /* Whether any part is hidden, or is what a desktop leaves behind. */
 bool ls_path_is_junk(const char *path);
 

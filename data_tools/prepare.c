@@ -45,18 +45,22 @@ bool ls_prepare(ls_preparer *preparer, const ls_storage *storage, ls_bytes *byte
     if (storage->regions)
         return ls_npy_features(bytes, storage->array, shape, error);
     const ls_image *image = &preparer->decoded;
-    if (!ls_image_decode(bytes->data, (size_t)bytes->size, &preparer->decoded, error))
+    ls_levels levels = {.white = storage->white};
+    if (!ls_image_decode_levels(bytes->data, (size_t)bytes->size, &levels, &preparer->decoded,
+                                error))
         return false;
+    if (levels.white && levels.peak > levels.white)
+        return ls_refuse(error, "it has the value %d, above --white %d", levels.peak, levels.white);
     ls_sample_shape capped = ls_storage_capped(storage, image->shape);
     *shape = storage->size ? storage->shape : capped;
     if (!ls_same_size(capped, image->shape)) {
         if (!ls_image_resize(image, capped.height, capped.width, &preparer->scaled, error))
             return false;
         image = &preparer->scaled;
-    } else if (!storage->raw) {
+    } else if (!storage->raw && !(levels.white && levels.peak >= 0)) {
         return true;
     }
-    bool lossless = ls_image_format_of(bytes->data, (size_t)bytes->size) == LS_IMAGE_PNG;
+    bool lossless = !ls_image_is_lossy(bytes->data, (size_t)bytes->size);
     free(bytes->data);
     *bytes = (ls_bytes){0};
     if (storage->raw)

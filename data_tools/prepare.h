@@ -10,6 +10,7 @@
 typedef struct ls_storage {
     int32_t short_side;    /* larger images are scaled down to it; 0 for none */
     int32_t quality;       /* of a JPEG that was scaled */
+    int32_t white;         /* as in ls_levels; files that it changes are stored as PNG */
     int32_t raw;           /* pixels, not files */
     int32_t size;          /* raw: scaled and cropped to this square; 0 for none */
     ls_sample_shape shape; /* raw: of every sample; regions: of the first */

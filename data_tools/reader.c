@@ -54,7 +54,7 @@ static bool advance(ls_reader *reader, int depth, int32_t place, ls_error *error
     ls_archive **archive = &reader->archives[depth];
     if (!*archive)
         *archive = depth ? ls_archive_open_inner(archive[-1], error)
-                         : ls_archive_open(reader->descriptor, error);
+                         : ls_archive_open(reader->descriptor, NULL, error);
     if (!*archive)
         return false;
     const ls_entry *entry = ls_archive_entry(*archive);

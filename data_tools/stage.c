@@ -7,10 +7,12 @@
 #include "lockstep/json.h"
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
+#include "lockstep/selection.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -48,12 +50,51 @@ bool ls_target_parse(ls_target *target, const ls_arguments *arguments, ls_error 
         return ls_refuse(error, "'%s' needs --out DIR", arguments->command->name);
     if (strlen(target->directory) > PATH_MAX - 2 * NAME_MAX)
         return ls_refuse(error, "--out: the path is too long");
+    bool shuffle = ls_arguments_get(arguments, "shuffle");
+    bool keep = ls_arguments_get(arguments, "keep-order");
+    if (shuffle && keep)
+        return ls_refuse(error, "give either --shuffle or --keep-order");
+    target->order = shuffle ? LS_ORDER_SHUFFLED : keep ? LS_ORDER_KEPT : LS_ORDER_BY_SPLIT;
     int64_t megabytes = 128;
     bool ok = ls_arguments_integer(arguments, "shard-mb", 1, 16000, &megabytes, error) &&
               ls_arguments_integer(arguments, "shard-samples", 1, LS_MAX_SAMPLES,
                                    &target->shard_samples, error);
     target->shard_bytes = megabytes * 1000000;
     return ok;
+}
+
+bool ls_target_shuffles(const ls_target *target) {
+    int kinds = ls_split_kinds(target->split);
+    return target->order ? target->order == LS_ORDER_SHUFFLED : !kinds || kinds & LS_SPLIT_TRAIN;
+}
+
+int64_t ls_shuffled_at(int64_t count, int64_t place) {
+    return ls_order_at((ls_order){.shuffle = true}, count, 0, place);
+}
+
+/* With neither a manifest nor staged shards, files of the split's names are someone else's. */
+static bool check_unused(const ls_target *target, ls_error *error) {
+    char prefix[NAME_MAX];
+    size_t length = (size_t)snprintf(prefix, sizeof prefix, STAGED_PREFIX, target->split);
+    char pattern[NAME_MAX];
+    snprintf(pattern, sizeof pattern,
+             "%s@(-[0-9][0-9][0-9][0-9]+([0-9]).h5|-captions.h5|.skipped.txt|.files.tsv)",
+             target->split);
+    char found[NAME_MAX + 1] = "";
+    bool begun = false;
+    DIR *directory = opendir(target->directory);
+    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
+        begun = begun || strncmp(entry->d_name, prefix, length) == 0;
+        if (fnmatch(pattern, entry->d_name, FNM_EXTMATCH) == 0)
+            snprintf(found, sizeof found, "%s", entry->d_name);
+    }
+    if (directory)
+        closedir(directory);
+    return begun || !*found ||
+           ls_refuse(error,
+                     "%s/%s: it belongs to no split, so it is not replaced; move it or choose "
+                     "another --out",
+                     target->directory, found);
 }
 
 int ls_stage_claim(const ls_target *target, ls_error *error) {
@@ -64,7 +105,8 @@ int ls_stage_claim(const ls_target *target, ls_error *error) {
                   manifest.text);
         return -1;
     }
-    if (!ls_directory_create(target->directory, error))
+    if ((!ls_file_exists(manifest.text) && !check_unused(target, error)) ||
+        !ls_directory_create(target->directory, error))
         return -1;
     int claim =
         open(path_of(target, ".%s.lock", target->split).text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -104,6 +146,8 @@ static json_t *read_receipt(const ls_target *target, uint64_t key, ls_shard_entr
                 (stat(staged(target, key, "").text, &status) == 0 && status.st_size == bytes));
     *entry = (ls_shard_entry){
         .samples = samples, .bytes = bytes, .checksum = strtoull(checksum, NULL, 16)};
+    const json_t *index = json_object_get(receipt, "index");
+    ok = ok && (!samples || (index && ls_shard_index_parse(entry, index)));
     skipped = ok ? json_incref(skipped) : NULL;
     json_decref(receipt);
     return skipped;
@@ -121,9 +165,9 @@ bool ls_stage_has(const ls_target *target, uint64_t key, bool may_skip) {
 void ls_stage_mark_skipped(const ls_target *target, uint64_t key, bool *skipped, int count) {
     json_t *pairs = read_receipt(target, key, &(ls_shard_entry){0}, &(ls_sample_shape){0});
     for (size_t i = 0; i < json_array_size(pairs); i++) {
-        json_int_t label = json_integer_value(json_array_get(json_array_get(pairs, i), 0));
-        if (label >= 0 && label < count)
-            skipped[label] = true;
+        json_int_t place = json_integer_value(json_array_get(json_array_get(pairs, i), 0));
+        if (place >= 0 && place < count)
+            skipped[place] = true;
     }
     json_decref(pairs);
 }
@@ -132,23 +176,26 @@ ls_stage_path ls_stage_captions_path(const ls_target *target) {
     return path_of(target, STAGED_PREFIX "captions", target->split);
 }
 
+ls_stage_path ls_stage_files_path(const ls_target *target, bool waiting) {
+    return waiting ? path_of(target, STAGED_PREFIX "files", target->split)
+                   : path_of(target, "%s.files.tsv", target->split);
+}
+
 bool ls_stage_put(const ls_target *target, uint64_t key, const ls_shard *shard, json_t *skipped,
                   ls_error *error) {
-    int64_t bytes = 0;
-    uint64_t checksum = 0;
+    ls_shard_entry entry = {0};
     /* Not in place: the staged name may be a second link to a shard that is published. */
     ls_stage_path draft = staged(target, key, ".tmp");
-    if (shard->samples && !(ls_shard_write(shard, draft.text, error) &&
-                            ls_shard_checksum(draft.text, &bytes, &checksum, error) &&
+    if (shard->samples && !(ls_shard_store(shard, draft.text, &entry, error) &&
                             ls_file_publish(draft.text, staged(target, key, "").text, error))) {
         unlink(draft.text);
         return false;
     }
-    json_t *receipt =
-        json_pack("{s:I, s:[iii], s:I, s:o, s:o}", "samples", (json_int_t)shard->samples, "shape",
-                  shard->shape.height, shard->shape.width, shard->shape.channels, "bytes",
-                  (json_int_t)bytes, "xxh3", json_sprintf("%016" PRIx64, checksum), "skipped",
-                  skipped ? json_incref(skipped) : json_array());
+    json_t *receipt = json_pack(
+        "{s:I, s:[iii], s:I, s:o, s:o*, s:o}", "samples", (json_int_t)shard->samples, "shape",
+        shard->shape.height, shard->shape.width, shard->shape.channels, "bytes",
+        (json_int_t)entry.bytes, "xxh3", json_sprintf("%016" PRIx64, entry.checksum), "index",
+        ls_shard_index_json(entry.index), "skipped", skipped ? json_incref(skipped) : json_array());
     return ls_json_write(staged(target, key, ".receipt").text, receipt, error);
 }
 
@@ -161,13 +208,8 @@ static bool collect(const ls_target *target, uint64_t key, ls_manifest *manifest
     if (!skipped)
         return ls_fail(error, "%s: a finished shard is missing; every rank must see the same --out",
                        staged(target, key, "").text);
-    for (size_t i = 0; i < json_array_size(skipped); i++) {
-        json_t *pair = json_array_get(skipped, i);
-        json_int_t label = json_integer_value(json_array_get(pair, 0));
-        if (label >= 0 && label < manifest->classes.count)
-            manifest->class_counts[label]--;
-        json_array_append(lines, json_array_get(pair, 1));
-    }
+    for (size_t i = 0; i < json_array_size(skipped); i++)
+        json_array_append(lines, json_array_get(json_array_get(skipped, i), 1));
     json_decref(skipped);
     if (!entry.samples)
         return true;
@@ -266,6 +308,9 @@ static bool install(const ls_target *target, ls_manifest *manifest, const json_t
     ls_stage_path captions = path_of(target, CAPTIONS_NAME, target->split);
     if (captioned && !rename_shard(target, captions, &manifest->captions, file.text, error))
         return false;
+    ls_stage_path files = ls_stage_files_path(target, false);
+    if (rename(ls_stage_files_path(target, true).text, files.text) != 0)
+        unlink(files.text);
     if (!list_skipped(target, skipped, error) || !ls_manifest_write(manifest, file.text, error))
         return false;
     if (!captioned)

@@ -21,6 +21,7 @@ typedef struct alias {
 typedef struct tree_walk {
     ls_tree *tree;
     bool nested;
+    const char *encoding;
     alias *links;
     int link_count;
     ls_progress progress;
@@ -106,7 +107,9 @@ static bool walk_archive(tree_walk *walk, ls_archive *archive, const ls_member *
         const char *name = ls_archive_entry(archive)->name;
         ls_member member = *around;
         member.name = join(around->name, name, error);
-        ok = member.name != NULL;
+        /* In Shift-JIS, GBK and Big5 the byte of a backslash may be half of a letter. */
+        ok = member.name && (!strchr(name, '\\') || ls_path_is_utf8(name) ||
+                             ls_refuse(error, "%s: " LS_ENCODING_ADVICE, name));
         if (ok) {
             char *own = member.name + strlen(member.name) - strlen(name);
             ls_path_normalize(own);
@@ -130,7 +133,8 @@ static bool walk_file(tree_walk *walk, const char *path, ls_member member,
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0)
         return ls_refuse(error, "%s: %s", path, strerror(errno));
-    bool ok = walk_archive(walk, ls_archive_open(descriptor, error), &member, 0, error);
+    bool ok =
+        walk_archive(walk, ls_archive_open(descriptor, walk->encoding, error), &member, 0, error);
     close(descriptor);
     return ok || ls_context(error, "%s", path);
 }
@@ -197,15 +201,15 @@ static int compare_members(const void *left, const void *right) {
     return order;
 }
 
-static ls_member *find(const ls_tree *tree, const char *name) {
+ls_member *ls_tree_find(const ls_tree *tree, const char *name) {
     ls_member key = {.name = (char *)name};
     return bsearch(&key, tree->members, (size_t)tree->count, sizeof key, compare_names);
 }
 
 static void follow_links(const tree_walk *walk) {
     for (int i = 0; i < walk->link_count; i++) {
-        ls_member *link = find(walk->tree, walk->links[i].name);
-        const ls_member *target = find(walk->tree, walk->links[i].target);
+        ls_member *link = ls_tree_find(walk->tree, walk->links[i].name);
+        const ls_member *target = ls_tree_find(walk->tree, walk->links[i].target);
         if (target && link->access == LS_ACCESS_NONE && target->stamp == link->stamp) {
             char *name = link->name;
             *link = *target;
@@ -246,14 +250,14 @@ static char *cut_at_archive(char *path) {
     return path + length;
 }
 
-bool ls_tree_list(ls_tree *tree, const char *source, bool nested, ls_error *error) {
+static bool list(tree_walk walk, const char *source, ls_error *error) {
+    ls_tree *tree = walk.tree;
     *tree = (ls_tree){.root = ls_format(error, "%s", source)};
     if (!tree->root)
         return false;
     char *folder = cut_at_archive(tree->root);
     ls_path_normalize(folder);
-    tree_walk walk = {
-        .tree = tree, .nested = nested, .progress = {.label = "list", .unit = "files"}};
+    walk.progress = (ls_progress){.label = "list", .unit = "files"};
     ls_progress_start(&walk.progress);
     char top[] = "";
     bool ok = walk_path(&walk, top, NULL, error);
@@ -268,6 +272,15 @@ bool ls_tree_list(ls_tree *tree, const char *source, bool nested, ls_error *erro
     if (ok && *folder && !tree->count)
         return ls_refuse(error, "%s: it has no folder '%s'", tree->root, folder);
     return ok;
+}
+
+bool ls_tree_list(ls_tree *tree, const char *source, bool nested, ls_error *error) {
+    return list((tree_walk){.tree = tree, .nested = nested}, source, error);
+}
+
+bool ls_tree_list_encoded(ls_tree *tree, const char *source, const char *encoding,
+                          ls_error *error) {
+    return list((tree_walk){.tree = tree, .nested = true, .encoding = encoding}, source, error);
 }
 
 void ls_tree_clear(ls_tree *tree) {

@@ -33,6 +33,11 @@ typedef struct ls_tree {
  * are in the order of ls_path_compare, without junk, and links stand for their targets. Archives
  * within the source are opened if `nested`. Clear the tree even after a failure. */
 bool ls_tree_list(ls_tree *tree, const char *source, bool nested, ls_error *error);
+/* As with `nested`, where names in archives have an encoding as for ls_archive_open. */
+bool ls_tree_list_encoded(ls_tree *tree, const char *source, const char *encoding, ls_error *error);
 void ls_tree_clear(ls_tree *tree);
+
+/* The member of that name in a tree that is as listed, or NULL. */
+ls_member *ls_tree_find(const ls_tree *tree, const char *name);
 
 #endif

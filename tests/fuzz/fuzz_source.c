@@ -1,5 +1,5 @@
 /* A tar or a zip as a source: listed, read member by member, and labelled by its folders. */
-#include "../../data_tools/class_folders.h"
+#include "../../data_tools/samples.h"
 #include "converter.h"
 
 #include <stdio.h>
@@ -58,9 +58,10 @@ bool fuzz_try(const uint8_t *data, size_t size, ls_error *error) {
     put_archive(data, size - (size > 0), choices & GZIP);
     ls_tree tree;
     ls_classes classes = {0};
+    ls_request request = {.split = choices & VALIDATION ? "val" : "train"};
     bool ok = ls_tree_list(&tree, choices & INSIDE ? "archive/train" : "archive", true, error) &&
               (!tree.count || read_members(&tree, error)) &&
-              ls_label_by_folders(&tree, choices & VALIDATION ? "val" : "train", &classes, error);
+              ls_samples_find(&tree, &request, &classes, error);
     for (int i = 0; ok && i < tree.count; i++)
         FUZZ_CHECK(tree.members[i].label >= 0 && tree.members[i].label < classes.names.count);
     ls_classes_clear(&classes);
@@ -84,6 +85,9 @@ void fuzz_seeds(void) {
     seed("gnutar", "", splits, GZIP);
     seed("zip", "compression=store", splits, INSIDE);
     seed("zip", "zip64", splits, 0);
+    const fuzz_entry samples[] = {
+        {.name = "0.png", .bytes = image}, {.name = "0.cls", .bytes = FUZZ_BYTES("1")}, {0}};
+    seed("ustar", "", samples, 0);
     const fuzz_entry flat[] = {{.name = "\xc3\xa9.png", .bytes = image}, {0}};
     ls_bytes tar = fuzz_pack("pax", "", flat);
     ls_bytes inner[] = {tar, fuzz_gzip(tar), fuzz_pack("zip", "", flat)};
@@ -94,7 +98,8 @@ void fuzz_seeds(void) {
         seed("zip", "compression=store", outer, 0);
         free(inner[i].data);
     }
-    FUZZ_WORDS("ustar", ".tar", ".zip", ".png", "../", "train/", "test/", "__MACOSX/", "PK\3\4",
-               "PK\1\2", "PK\5\6", "77777777777", "10000000000", "\x80\xff\xff\xff",
+    FUZZ_WORDS("ustar", ".tar", ".zip", ".png", ".cls", ".json", "a/ab/", "../", "train/", "test/",
+               "__MACOSX/", "PK\3\4", "PK\1\2", "PK\5\6", "77777777777", "10000000000",
+               "\x80\xff\xff\xff",
                " size=", " path=", " linkpath=", "GNU.sparse.map=", "GNU.sparse.size=");
 }

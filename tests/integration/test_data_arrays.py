@@ -23,8 +23,8 @@ def idx(array):
     return struct.pack(f">2xBB{array.ndim}I", 8, array.ndim, *array.shape) + array.tobytes()
 
 
-def idx_files(pattern="{}-{}-idx{}-ubyte", test="t10k", pack=bytes):
-    labels = np.arange(30, dtype=np.uint8) % 4
+def idx_files(pattern="{}-{}-idx{}-ubyte", test="t10k", pack=bytes, first=0):
+    labels = np.arange(30, dtype=np.uint8) % 4 + first
     files = {}
     for split, rows in [("train", slice(20)), (test, slice(20, 30))]:
         files[pattern.format(split, "images", 3)] = pack(idx(DIGITS[rows]))
@@ -45,7 +45,7 @@ MNIST_FORMS = {
     "unpacked by a browser": idx_files("{}-{}-idx{}-ubyte.gz"),
     "two gzip streams": idx_files(pack=lambda x: gzip.compress(x[:9]) + gzip.compress(x[9:])),
     "dotted": idx_files("{}-{}.idx{}-ubyte"),
-    "emnist": idx_files("emnist-digits-{}-{}-idx{}-ubyte", test="test"),
+    "prefixed": idx_files("femnist-{}-{}-idx{}-ubyte", test="test"),
     "torchvision": {f"MNIST/raw/{name}": data for name, data in (GZIPPED | idx_files()).items()},
     "zip": {"mnist.zip": zip_bytes(GZIPPED)},
 }
@@ -53,7 +53,7 @@ MNIST_FORMS = {
 
 @pytest.mark.parametrize("form", MNIST_FORMS)
 def test_mnist(tmp_path, form):
-    convert("mnist", tmp_path, MNIST_FORMS[form], "--shard-samples", 8)
+    convert("mnist", tmp_path, MNIST_FORMS[form], "--shard-samples", 8, "--keep-order")
     train, test = (read_split(tmp_path / "out" / split) for split in ("train", "test"))
     assert np.array_equal(train.images + test.images, DIGITS[..., None])
     assert train.labels + test.labels == [index % 4 for index in range(30)]
@@ -67,6 +67,29 @@ def test_mnist_with_one_split_and_class_names_on_two_ranks(tmp_path):
     convert("mnist", tmp_path, files, "--classes", tmp_path / "names.txt", ranks=2)
     assert sorted(contents(tmp_path / "out")) == ["test-00000.h5", "test.json"]
     assert read_split(tmp_path / "out/test").names[:2] == ["top", "trouser"]
+
+
+@pytest.mark.parametrize("classes", ["1234", "abcd"])
+def test_emnist_is_turned_upright_and_its_letters_count_from_one(tmp_path, classes):
+    files = idx_files("emnist-letters-{}-{}-idx{}-ubyte", test="test", first=1)
+    files |= idx_files("emnist-digits-{}-{}-idx{}-ubyte", test="test")
+    assert "--set NAME" in convert("mnist", tmp_path, files, status=2).stderr
+    (tmp_path / "names").write_text("\n".join(classes))
+    named = ["--classes", tmp_path / "names"] * classes.isalpha()
+    convert("mnist", tmp_path, files, "--set", "letters", *named)
+    test = read_split(tmp_path / "out/test")
+    assert np.array_equal(test.images, DIGITS[20:].transpose(0, 2, 1)[..., None])
+    assert (test.classes, test.labels) == (list(classes), [i % 4 for i in range(20, 30)])
+
+
+def test_the_training_split_is_shuffled(tmp_path):
+    convert("mnist", tmp_path, idx_files(), "--shard-samples", 8)
+    train = read_split(tmp_path / "out/train")
+    order = [
+        next(i for i in range(20) if np.array_equal(DIGITS[i], x[..., 0])) for x in train.images
+    ]
+    assert order != sorted(order) == list(range(20))
+    assert train.labels == [i % 4 for i in order]
 
 
 IMAGES = "t10k-images-idx3-ubyte"
@@ -169,7 +192,7 @@ CIFAR_FORMS = {
 @pytest.mark.parametrize("form", CIFAR_FORMS)
 def test_cifar(tmp_path, form):
     files, key = CIFAR_FORMS[form]
-    convert("cifar", tmp_path, files, *(["--labels", "coarse"] if "coarse" in key else []))
+    convert("cifar", tmp_path, files, "--keep-order", *["--labels", "coarse"] * ("coarse" in key))
     train, test = (read_split(tmp_path / "out" / split) for split in ("train", "test"))
     assert len(test.labels) == 2
     assert np.array_equal(train.images + test.images, PIXELS)
@@ -216,6 +239,7 @@ def test_a_damaged_pickle_never_crashes(tmp_path):
         (cifar10(binary, ".bin") | {"test_batch.bin": b"\x0a" * 3073}, [], "not from 0 to 9"),
         (cifar10() | {"test_batch": pickled([0], "labels")[:-9]}, [], "cut short"),
         ({k: v for k, v in cifar10().items() if "3" not in k}, [], "data_batch_3 is missing"),
+        ({k: v for k, v in cifar10().items() if "5" not in k}, [], "data_batch_5 is missing"),
         (cifar10() | cifar100(pickled), [], "are of two data sets"),
         (cifar10(), ["--labels", "coarse"], "CIFAR-10 has no coarse labels"),
         ({"a.txt": b"", "b.txt": b""}, [], "no CIFAR files"),

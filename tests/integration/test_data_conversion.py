@@ -26,7 +26,8 @@ from support.datasets import (
 FILES = class_files(each=7)
 
 
-def command(folder, *options, source="source", out="out"):
+def command(folder, *options, source="source", out="out", ordered=True):
+    options += ("--keep-order",) * ordered
     return ["folder", folder / source, "--out", folder / out, "--shard-samples", 4, *options]
 
 
@@ -40,18 +41,22 @@ def published(folder):
     return {shard.stat().st_ino for shard in folder.glob("train-*.h5")}
 
 
-def test_the_same_bytes_on_any_ranks_and_threads(tmp_path):
+@pytest.mark.parametrize(
+    ("source", "launches"), [("source", [(None, 3), (4, 1)]), ("a.tgz", [(3, 2)])]
+)
+def test_the_same_bytes_on_any_ranks_and_threads(tmp_path, source, launches):
     files = FILES | {"dog/3a.png": b"bad"}
     write_files(tmp_path / "source", files)
     write_files(tmp_path, {"a.tgz": tar_bytes(dict(sorted(files.items())), "gz")})
-    lockstep_data(*command(tmp_path, "--skip-bad", "--threads", 1))
+    words = functools.partial(
+        command, tmp_path, "--skip-bad", "--threads", source=source, ordered=False
+    )
+    lockstep_data(*words(1))
     expected = contents(tmp_path / "out")
     time.sleep(1)  # HDF5's times, were they stored, count seconds
-    for ranks, threads, source in [(None, 3, "source"), (4, 1, "source"), (3, 2, "a.tgz")]:
-        out = f"out-{ranks}"
-        words = command(tmp_path, "--skip-bad", "--threads", threads, source=source, out=out)
-        lockstep_data(*words, ranks=ranks)
-        assert contents(tmp_path / out) == expected
+    for ranks, threads in launches:
+        lockstep_data(*words(threads, out=f"out-{ranks}"), ranks=ranks)
+        assert contents(tmp_path / f"out-{ranks}") == expected
 
 
 def test_shards_end_at_their_size(tmp_path):
@@ -140,7 +145,12 @@ def test_a_failure_while_renaming_leaves_a_whole_split(tmp_path):
     (out / "train-00003.h5").rmdir()
     assert "dog/3a.png" in lockstep_data(*command(tmp_path), status=2).stderr
     lockstep_data(*command(tmp_path, source="few"))
-    assert sorted(contents(out)) == ["train-00000.h5", "train-00001.h5", "train.json"]
+    assert sorted(contents(out)) == [
+        "train-00000.h5",
+        "train-00001.h5",
+        "train.files.tsv",
+        "train.json",
+    ]
 
 
 def test_a_full_disk_keeps_the_old_split(tmp_path):
@@ -165,6 +175,14 @@ def test_files_of_others_are_left_alone(tmp_path):
         result = lockstep_data(*command(tmp_path, "--split", "val"), status=2)
     assert "another conversion is writing it" in result.stderr
     assert contents(out) == {"train.json": b'{"annotations": []}', ".val.lock": b""}
+
+
+@pytest.mark.parametrize("name", ["train-00000.h5", "train.skipped.txt", "train.files.tsv"])
+def test_a_file_that_only_has_the_name_of_a_splits_is_left_alone(tmp_path, name):
+    write_files(tmp_path / "source", FILES)
+    out = write_files(tmp_path / "out", {name: b"mine"})
+    assert f"{name}: it belongs to no split" in lockstep_data(*command(tmp_path), status=2).stderr
+    assert contents(out) == {name: b"mine"}
 
 
 def test_open_files_stay_few(tmp_path):

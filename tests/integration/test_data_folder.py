@@ -7,6 +7,7 @@ import tarfile
 import unicodedata
 import zipfile
 import zlib
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -31,10 +32,11 @@ NAMES = [name.split("/")[0] for name in FILES]
 BACKWARDS = dict(reversed(FILES.items()))
 
 
-def convert(folder, files, *options, source="", **checks):
+def convert(folder, files, *options, source="", ordered=True, **checks):
     """`source` leads from the folder of `files` to what is converted."""
     path = write_files(folder / "source", files) / source
-    return lockstep_data("folder", path, "--out", folder / "out", *options, **checks)
+    order = ["--keep-order"] if ordered else []
+    return lockstep_data("folder", path, "--out", folder / "out", *order, *options, **checks)
 
 
 def by_class(pack, extension):
@@ -179,7 +181,7 @@ BAD = {
     "cut.png": picture(0, 64, 64)[:-600],
     "empty.jpg": b"",
     "huge.png": huge_png(),
-    "other.gif": picture(0, kind="GIF"),
+    "other.heic": b"\0\0\0\x18ftypheic",
     "page.jpg": b"<html>404</html>",
 }
 
@@ -221,7 +223,8 @@ REFUSED = {
     "not a whole tar or zip": zip_bytes(FILES)[:-100],
     "bad CRC": flipped(STORED, STORED.index(FILES["dog/1.png"]) + len(FILES["dog/1.png"]) - 1),
     "in no class folder; give --labels": tar_bytes({"0.png": picture(0)}),
-    "no JPEG or PNG images": tar_bytes({"cat/0.txt": b""}),
+    "a: no images": tar_bytes({"cat/0.txt": b""}),
+    "2.png: it is in no class folder": tar_bytes(dict.fromkeys(["2.png", "3.png", "a/1.png"], b"")),
     "lies beside class folders": tar_bytes(FILES | {"backup.zip": zip_bytes(FILES)}),
     "every image is bad": tar_bytes(under("dog/", BAD)),
 }
@@ -265,6 +268,27 @@ def test_short_side_scales_only_what_is_larger(tmp_path):
     assert np.abs(difference).mean() < 1
 
 
+@pytest.mark.parametrize("kind", ["TIFF", "WEBP", "BMP", "GIF", "PPM"])
+def test_other_formats_are_kept_and_scaled_without_loss(tmp_path, kind):
+    data = picture(0, 40, 60, kind, lossless=True)
+    convert(tmp_path, {f"a/0.{kind}": data})
+    assert read_split(tmp_path / "out/train").images == [data]
+    convert(tmp_path, {}, "--short-side", 20)
+    scaled = upright(read_split(tmp_path / "out/train").images[0])
+    assert np.array_equal(scaled, upright(data).resize((30, 20), Image.BILINEAR))
+
+
+def test_twelve_bits_in_sixteen_are_neither_black_nor_clipped(tmp_path):
+    values = np.linspace(0, 4095, 64).astype(np.uint16).reshape(8, 8)
+    file = io.BytesIO()
+    Image.fromarray(values).save(file, "TIFF")
+    assert "--white 4095" in convert(tmp_path, {"a/0.tif": file.getvalue()}, status=2).stderr
+    assert "4095, above --white 1023" in convert(tmp_path, {}, "--white", 1023, status=2).stderr
+    convert(tmp_path, {}, "--white", 4095)
+    grey = np.asarray(upright(read_split(tmp_path / "out/train").images[0]))[..., 0]
+    assert np.array_equal(grey, np.round(values / 4095 * 255))
+
+
 def test_raw_pixels(tmp_path):
     convert(tmp_path, FILES, "--raw")
     split = read_split(tmp_path / "out/train")
@@ -278,13 +302,22 @@ def test_raw_pixels(tmp_path):
     assert np.abs(read_split(tmp_path / "out/train").images[8].astype(int) - square).max() <= 1
 
 
-def test_shuffle_mixes_the_classes(tmp_path):
-    convert(tmp_path, FILES, "--shuffle")
-    split = read_split(tmp_path / "out/train")
-    assert split.names != NAMES
+@pytest.mark.parametrize(
+    ("split", "options", "mixed"),
+    [("train", [], True), ("extra", [], True), ("val", [], False), ("test", ["--shuffle"], True)],
+)
+def test_what_may_be_trained_on_is_shuffled(tmp_path, split, options, mixed):
+    convert(tmp_path, FILES, "--split", split, *options, ordered=False)
+    split = read_split(tmp_path / "out" / split)
+    assert (sum(a != b for a, b in pairwise(split.names)) > 4) == mixed
     pairs = sorted(zip(split.names, split.images, strict=True))
     assert pairs == sorted(zip(NAMES, FILES.values(), strict=True))
-    result = convert(tmp_path, {"a": tar_bytes(FILES, "gz")}, "--shuffle", source="a", status=2)
+
+
+def test_a_compressed_tar_keeps_its_order(tmp_path):
+    convert(tmp_path, {"a": tar_bytes(FILES, "gz")}, source="a", ordered=False)
+    assert read_split(tmp_path / "out/train").images == list(FILES.values())
+    result = convert(tmp_path, {}, "--shuffle", source="a", ordered=False, status=2)
     assert "can be read only in order" in result.stderr
 
 
@@ -294,6 +327,8 @@ def test_shuffle_mixes_the_classes(tmp_path):
         (["--split", "../train"], "--split takes a name"),
         (["--size", "8", "--short-side", "8"], "either --size or --short-side"),
         (["--labels", "absent.csv"], "absent.csv: no such file"),
+        (["--shuffle"], "either --shuffle or --keep-order"),
+        (["--where", "fold=1"], "--where needs --labels"),
         (["--quality", "50"], "--quality is for"),
         (["--shard-mb", "0"], "--shard-mb takes a whole number"),
     ],
@@ -305,7 +340,7 @@ def test_wrong_options(tmp_path, options, cause):
 def test_real_photos(tmp_path, real_data):
     photos = real_data("photos")
     rows = [line.split() for line in (photos / "labels.txt").read_text().splitlines()]
-    command = ["folder", photos / "photos.tar", "--out", tmp_path]
+    command = ["folder", photos / "photos.tar", "--out", tmp_path, "--keep-order"]
     lockstep_data(*command, "--classes", photos / "synset_words.txt")
     lockstep_data(*command, "--split", "val")
     lockstep_data(*command, "--split", "all", "--labels", photos / "labels.txt")

@@ -17,10 +17,10 @@ FILES = {f"{'cat' if i < 2 else 'dog'}/{i}.png": picture(i, 8 + i, 16) for i in 
 
 @pytest.fixture
 def out(tmp_path):
-    source = write_files(tmp_path / "source", FILES)
     for split in ("train", "val"):
+        source = write_files(tmp_path / ("source" if split == "train" else "copy"), FILES)
         options = ["--out", tmp_path / "out", "--split", split, "--shard-samples", 2]
-        lockstep_data("folder", source, *options)
+        lockstep_data("folder", source, "--keep-order", *options)
     return tmp_path / "out"
 
 

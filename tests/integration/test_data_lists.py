@@ -38,7 +38,7 @@ def convert(tmp_path):
             if text is not None:
                 data = text if isinstance(text, bytes) else text.encode()
                 options += (f"--{option}", write_files(tmp_path, {option: data}) / option)
-        command = ["folder", tmp_path / "flat", "--out", tmp_path / "out", *options]
+        command = ["folder", tmp_path / "flat", "--out", tmp_path / "out", "--keep-order", *options]
         result = lockstep_data(*command, status=status)
         if status:
             assert not (tmp_path / "out").exists()
@@ -61,7 +61,7 @@ LABEL_LISTS = {
     "old Mac": lines("{file};{name}", end="\r"),
     "Python on Windows": lines("{file};{label}", end="\r\r\n"),
     "UTF-16": CLEAN.encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-32": CLEAN.encode("utf-32"),
     "accents apart": unicodedata.normalize("NFD", CLEAN),
     "title": "Pets, 2024\nexported by hand\n\nimage\tclass\n" + lines("{file}\t{name}", end="\n\n"),
     "comment": "# file label\n" + CLEAN + "# the end",
@@ -112,7 +112,7 @@ def test_without_a_class_list_names_are_sorted_and_numbers_kept(convert):
     split = convert("c.png 11\na.PNG 2", None)
     assert (split.labels, len(split.classes)) == ([11, 2], 12)
     assert "images left out as not in the list: 2" in split.said
-    assert "are taken for two classes" in convert("c.png cat\na.PNG Cat.", None).said
+    assert convert("c.png é\na.PNG É", None).classes == ["É", "é"]
 
 
 def test_classes_named_by_numbers_are_matched_by_name(convert):
@@ -137,13 +137,16 @@ REFUSED = {
     "labels:3: most labels are numbers, but 'n/a'": ("c.png,1\na.PNG,0\nb 1.png,n/a", None),
     "labels:1: most labels are numbers, but '-1'": ("c.png,-1", None),
     "labels:1: 'dog' is not one of the 4 classes": ("c.png,dog", CLEAN_CLASSES),
-    "does the list count from 1?": ("c.png,4", CLEAN_CLASSES),
-    "labels: not a text file": (b"PK\3\4\0\0\0", None),
+    "labels:2: the label 4 is not from 0 to 3": ("c.png,0\na.PNG,4", CLEAN_CLASSES),
+    "'Émeu.' and 'émeu' are spelt nearly alike": ("c.png émeu\na.PNG Émeu.", None),
+    "it is in no class folder; give --labels FILE that has": ("c.png\na.PNG", None),
+    "labels:1: this is not UTF-8 text": (b"PK\3\4\0\0\0", None),
+    "labels:2: this is not UTF-8 text": ("c.png,cat\na.PNG,café".encode("cp1252"), None),
     "labels: the list is empty": ("\n\n", None),
     "classes:1: 'Our pets' looks like a title": (CLEAN, "Our pets\n" + CLEAN_CLASSES),
     "classes:1: 'Pets' looks like a title": (lines("{file} {label}"), "Pets\n\n" + CLEAN_CLASSES),
     "the class 'cat' is there twice": (CLEAN, CLEAN_CLASSES + "\ncat"),
-    "classes:2: class number 0 is repeated": (CLEAN, "0,cat\n0,yak"),
+    "classes:2: its class number is repeated": (CLEAN, "0,cat\n0,yak"),
     "classes:2: the row has no number": (CLEAN, "0,cat\nyak\n1,dog"),
     "classes: this looks like JSON": (CLEAN, '{"0": "cat"}'),
 }

@@ -1,0 +1,207 @@
+#include "samples.h"
+
+#include "lockstep/log.h"
+#include "lockstep/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A greater number is an identifier and no index: it would make a class of each one below it. */
+enum { MAX_UNNAMED_CLASSES = 100000 };
+
+char *ls_candidates_keep(ls_candidates *candidates, char *text, ls_error *error) {
+    return ls_names_add(&candidates->texts, text, error) ? text : NULL;
+}
+
+static bool blame(const ls_candidates *all, const ls_candidate *one, ls_error *error) {
+    return one->line ? ls_context(error, "%s:%d", all->request->list, one->line)
+                     : ls_context(error, "%s/%s", all->tree->root, one->name);
+}
+
+static int by_name(const void *left, const void *right) {
+    const ls_candidate *a = left;
+    const ls_candidate *b = right;
+    int order = ls_path_compare(a->name, b->name);
+    return order ? order : a->line - b->line;
+}
+
+static int by_line(const void *a, const void *b) {
+    int order = ((const ls_candidate *)a)->line - ((const ls_candidate *)b)->line;
+    return order ? order : by_name(a, b);
+}
+
+static bool gather(ls_candidates *all, ls_error *error) {
+    const ls_tree *tree = all->tree;
+    if (all->request->list && !ls_label_list_read(all, error))
+        return false;
+    for (int i = 0; !all->request->list && i < tree->count; i++) {
+        if (!ls_path_is_image(tree->members[i].name))
+            continue;
+        ls_candidate *one = LS_APPEND(all->items, all->count, error);
+        if (!one)
+            return false;
+        *one = (ls_candidate){.member = &tree->members[i], .name = tree->members[i].name};
+    }
+    if (!all->count)
+        return ls_refuse(error, "%s: no images", tree->root);
+    qsort(all->items, (size_t)all->count, sizeof *all->items, by_name);
+    for (ls_candidate *one = all->items; one < all->items + all->count; one++) {
+        one->below = one->member ? one->name + tree->inside : ls_path_base(one->name);
+        if (one > all->items && one->member && one->member == one[-1].member)
+            return ls_refuse(error, "%s:%d: '%s' is listed on line %d already", all->request->list,
+                             one->line, one->name, one[-1].line);
+    }
+    return true;
+}
+
+/* What spreadsheets, R and pandas write for no value. */
+static bool is_missing(const char *label) {
+    static const char *const marks[] = {"",     "NaN",  "nan",  "NAN",  "NA",   "N/A", "n/a",
+                                        "#N/A", "<NA>", "NULL", "null", "-nan", "?"};
+    for (size_t i = 0; i < LS_COUNT(marks); i++)
+        if (strcmp(label, marks[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool are_numbers(const ls_candidates *all) {
+    int64_t majority = 0;
+    int64_t number;
+    for (const ls_candidate *one = all->items; one < all->items + all->count; one++)
+        if (one->label && !is_missing(one->label))
+            majority += ls_numeral_of(one->label, &number) ? 1 : -1;
+    return majority > 0;
+}
+
+/* A folder's name is a class, whatever it is. Other splits' labels count if they could be one. */
+static bool collect_classes(const ls_candidates *all, ls_error *error) {
+    bool numbers = all->labelled && are_numbers(all);
+    ls_names names = {ls_alloc((size_t)all->count, sizeof(char *), error), 0};
+    bool ok = names.items != NULL;
+    for (const ls_candidate *one = all->items; ok && one < all->items + all->count; one++) {
+        int64_t number;
+        if (!one->label || (names.count && one->label == names.items[names.count - 1]))
+            continue;
+        if (numbers ? ls_numeral_of(one->label, &number) == LS_WHOLE && number >= 0 &&
+                          number < MAX_UNNAMED_CLASSES
+                    : !all->labelled || !is_missing(one->label)) {
+            names.items[names.count++] = (char *)one->label;
+        } else if (one->role == LS_ROLE_CHOSEN) {
+            if (numbers)
+                ls_refuse(error,
+                          "most labels are numbers, but '%s' is not a whole one from 0 to %d; if "
+                          "they are names, list them in --classes FILE",
+                          one->label, MAX_UNNAMED_CLASSES - 1);
+            else
+                ls_refuse(error, "'%s' stands for no label; if it is a class, give --classes FILE",
+                          one->label);
+            ok = blame(all, one, error);
+        }
+    }
+    const char *source = all->request->list ? all->request->list : all->tree->root;
+    ok = ok && (ls_classes_collect(all->classes, names, all->labelled, error) ||
+                ls_context(error, "%s", source));
+    free(names.items);
+    return ok;
+}
+
+/* Numbers are indexes if they are not the classes' names. */
+static bool find_indexes(const ls_candidates *all, bool *indexes, ls_error *error) {
+    if (!all->classes->origin || ls_classes_are_numbers(all->classes) || !are_numbers(all))
+        return true;
+    int count = all->classes->names.count;
+    bool *seen = ls_alloc((size_t)count + 1, sizeof *seen, error);
+    if (!seen)
+        return false;
+    ls_label_range range = {.least = INT64_MAX};
+    for (const ls_candidate *one = all->items; one < all->items + all->count; one++) {
+        int64_t number;
+        if (!one->label || ls_numeral_of(one->label, &number) != LS_WHOLE)
+            continue;
+        *indexes = *indexes || ls_classes_find(all->classes, one->label) < 0;
+        if (number >= 0 && number <= count && !seen[number]) {
+            range = (ls_label_range){ls_min(range.least, number), ls_max(range.greatest, number),
+                                     range.distinct + 1};
+            seen[number] = true;
+        }
+    }
+    free(seen);
+    return !*indexes || !range.distinct || ls_classes_settle_first(all->classes, range, error);
+}
+
+static bool label_of(const ls_classes *classes, const char *text, bool indexes, int32_t *label,
+                     ls_error *error) {
+    int64_t number;
+    if (indexes && ls_numeral_of(text, &number) == LS_WHOLE)
+        return ls_classes_at(classes, number, label, error);
+    return ls_classes_label(classes, text, label, error);
+}
+
+/* Images that are in no split at all. The others' names have been moved or dropped. */
+static void note_left_out(const ls_candidates *all) {
+    int count = 0;
+    const char *example = NULL;
+    for (const ls_member *file = all->tree->members; file < all->tree->members + all->tree->count;
+         file++)
+        if (file->name && ls_path_is_image(file->name) && !count++)
+            example = file->name;
+    if (count)
+        ls_log("images left out as %s: %d, such as %s",
+               all->request->list ? "not in the list" : "in no class folder", count, example);
+}
+
+/* Moves the chosen members from the tree to `samples`. */
+static bool take_members(ls_candidates *all, bool indexes, ls_tree *samples, ls_error *error) {
+    /* Below a title, indexes would leave the last class unused, and names the first. */
+    int32_t spare = indexes ? all->classes->names.count - 1 : 0;
+    bool unused = true;
+    if (all->request->list)
+        qsort(all->items, (size_t)all->count, sizeof *all->items, by_line);
+    for (const ls_candidate *one = all->items; one < all->items + all->count; one++) {
+        if (one->role != LS_ROLE_CHOSEN && one->member) {
+            free(one->member->name);
+            one->member->name = NULL;
+        }
+        if (one->role != LS_ROLE_CHOSEN || (one->member && !one->label))
+            continue;
+        ls_member sample = one->member ? *one->member : (ls_member){0};
+        if (!one->member && !all->request->keeps_missing) {
+            ls_refuse(error, "'%s' is not in %s (--skip-bad leaves such rows out)", one->name,
+                      all->tree->root);
+            return blame(all, one, error);
+        }
+        if (one->label && !label_of(all->classes, one->label, indexes, &sample.label, error))
+            return blame(all, one, error);
+        if (one->member)
+            one->member->name = NULL;
+        else if (!(sample.name = ls_format(error, "%s", one->name)))
+            return false;
+        samples->members[samples->count++] = sample;
+        unused = unused && sample.label != spare;
+    }
+    return ls_classes_check_title(all->classes, unused, error);
+}
+
+bool ls_samples_find(ls_tree *tree, const ls_request *request, ls_classes *classes,
+                     ls_error *error) {
+    ls_candidates all = {.request = request, .tree = tree, .classes = classes};
+    ls_tree samples = {.root = tree->root};
+    bool indexes = false;
+    bool ok = gather(&all, error) && ls_split_choose(&all, error) &&
+              (request->list || request->class_depth || ls_label_by_sidecars(&all, error)) &&
+              (all.labelled || ls_label_by_folders(&all, LS_ROLE_CHOSEN, error));
+    if (ok && !all.labelled) /* its faults are for its own conversion to name */
+        ls_label_by_folders(&all, LS_ROLE_TRAINING, &(ls_error){0});
+    ok = ok && (classes->origin || collect_classes(&all, error)) &&
+         find_indexes(&all, &indexes, error) &&
+         (samples.members = ls_alloc((size_t)all.count, sizeof(ls_member), error)) &&
+         take_members(&all, indexes, &samples, error);
+    if (ok)
+        note_left_out(&all);
+    free(all.items);
+    ls_names_clear(&all.texts);
+    tree->root = NULL;
+    ls_tree_clear(tree);
+    *tree = samples;
+    return ok;
+}
