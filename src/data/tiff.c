@@ -1,5 +1,6 @@
 #include "decode.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 #include <tiffio.h>
@@ -70,6 +71,8 @@ static int on_warning(TIFF *tiff, void *handle, const char *module, const char *
 }
 
 static bool damaged(const reader *self, ls_error *error) {
+    if (errno == ENOMEM)
+        return ls_fail(error, "out of memory for a TIFF image");
     if (self->cut)
         return ls_refuse(error, "the TIFF file is truncated");
     return ls_refuse(error, "the TIFF file is damaged (%s)",
@@ -155,6 +158,7 @@ static bool find_blocks(const reader *self, ls_error *error) {
 /* Leaves `self` for close_reader even on failure. */
 static bool open_reader(reader *self, const uint8_t *data, size_t size, ls_error *error) {
     *self = (reader){.data = data, .size = size};
+    errno = 0; /* the library tells a lack of memory only in words */
     TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
     if (!options)
         return ls_fail(error, "out of memory for a TIFF image");

@@ -1,5 +1,7 @@
 #include "decode.h"
 
+#include <errno.h>
+
 #include <webp/decode.h>
 #include <webp/demux.h>
 
@@ -76,9 +78,10 @@ static bool decode(const ls_image_file *file, ls_rect wanted, ls_image *image, l
     config.output.colorspace = MODE_RGB;
     config.output.is_external_memory = 1;
     config.output.u.RGBA = (WebPRGBABuffer){corner, (int)view->row_size, (size_t)(end - corner)};
+    errno = 0;
     VP8StatusCode status = WebPDecode(first.coded.bytes, first.coded.size, &config);
     WebPFreeDecBuffer(&config.output);
-    if (status == VP8_STATUS_OUT_OF_MEMORY)
+    if (status == VP8_STATUS_OUT_OF_MEMORY && errno == ENOMEM) /* it says so of damaged alpha too */
         return ls_fail(error, "out of memory for a WebP image");
     return status == VP8_STATUS_OK || ls_refuse(error, "the WebP file is damaged");
 }
