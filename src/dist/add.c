@@ -1,6 +1,8 @@
 /* `omp simd` says that the loops may be vectorised although `sum` is one of the operands. */
 #include "add.h"
 
+#include <math.h>
+
 /* So that partial sums stay in the first cache. */
 enum { BLOCK_BYTES = 2048 };
 
@@ -57,5 +59,20 @@ void ls_add_terms(ls_terms terms, void *sum, int64_t elements) {
         size_t at = (size_t)done * size;
         add_branch(&terms, 0, terms.count, at, (char *)sum + at, (char *)sum + at,
                    ls_min(block, elements - done));
+    }
+}
+
+void ls_unify_nans(ls_dtype type, void *values, int64_t count) {
+    if (type == LS_F32) {
+        float *floats = values;
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            floats[i] = isnan(floats[i]) ? NAN : floats[i];
+    } else if (type != LS_I64) {
+        uint16_t *halves = values;
+        uint16_t infinity = type == LS_BF16 ? 0x7f80 : 0x7c00;
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++)
+            halves[i] = (halves[i] & 0x7fff) > infinity ? 0x7fff : halves[i];
     }
 }

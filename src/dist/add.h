@@ -16,4 +16,8 @@ typedef struct ls_terms {
  * addition. */
 void ls_add_terms(ls_terms terms, void *sum, int64_t elements);
 
+/* Gives every NaN the same bits. Ranks that add the same terms the other way round may differ in
+ * nothing else. */
+void ls_unify_nans(ls_dtype type, void *values, int64_t count);
+
 #endif

@@ -99,6 +99,8 @@ bool ls_trip_advance(ls_trip *trip) {
                                 .others = trip->room,
                                 .stride = ls_piece_size(own)},
                      own.data, own.count);
+    if (!trip->own)
+        ls_unify_nans(trip->slice.type, trip->slice.data, trip->slice.count);
     trip->at++;
     if (!ls_trip_is_over(trip))
         begin_hop(trip);
