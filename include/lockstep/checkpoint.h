@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CHECKPOINT_H
 #define LOCKSTEP_CHECKPOINT_H
 
+#include "lockstep/claim.h"
 #include "lockstep/dist.h"
 #include "lockstep/tensor.h"
 
@@ -11,6 +12,7 @@ typedef struct ls_checkpoint {
     int64_t step;
     char *text;         /* the trainer's own state, as JSON */
     ls_tensors tensors; /* named "GROUP/NAME" or "NAME", as in "model/layer1.0.conv1.weight" */
+    ls_claim *claim;    /* borrowed; if rank 0 has one, a write needs it to stand */
 } ls_checkpoint;
 
 /* Frees the text and the tensors. */

@@ -34,6 +34,7 @@ typedef struct save {
     char *path, *unfinished;
     int writers, writer_ranks[MOST_WRITERS]; /* the aggregators; rank 0 is the first */
     int writer;                              /* this rank's number among them, or -1 */
+    bool ousted;                             /* from the run directory */
 } save;
 
 static bool is_same_as_rank_0(const save *self, uint64_t mine) {
@@ -228,10 +229,10 @@ static bool read_back(const save *self, ls_error *error) {
 }
 
 /* NFS has one server, so more writers gain nothing. It also keeps their writes apart only with
- * locks, without which MPI-IO ends the job. */
+ * locks, without which MPI-IO ends the job. ROMIO takes what is before a colon for a driver. */
 static bool suits_several_writers(const save *self) {
     struct statfs disk;
-    return strlen(self->unfinished) <= LONGEST_PARALLEL_PATH &&
+    return strlen(self->unfinished) <= LONGEST_PARALLEL_PATH && !strchr(self->unfinished, ':') &&
            (statfs(self->unfinished, &disk) != 0 || disk.f_type != NFS_SUPER_MAGIC);
 }
 
@@ -260,16 +261,28 @@ static bool publish(const save *self, ls_error *error) {
     return ls_file_publish(self->unfinished, self->path, error);
 }
 
+/* Once the claim is lost, the unfinished file may be the other job's. */
+static bool keeps_claim(save *self, ls_error *error) {
+    ls_error loss;
+    bool kept = self->rank != 0 || ls_claim_check(self->checkpoint->claim, &loss);
+    self->ousted = !ls_dist_follow(self->dist, kept, &loss);
+    if (self->ousted)
+        *error = loss;
+    return !self->ousted;
+}
+
 static bool attempt(save *self, bool alone, ls_error *error) {
+    if (!keeps_claim(self, error))
+        return false;
     ls_h5_lock();
     bool ok = on_rank_0(self, create_file, error);
     if (ok)
         choose_writers(self, alone);
-    ok = ok && fill_file(self, error) && ls_dist_agree(self->dist, read_back(self, error), error) &&
-         on_rank_0(self, publish, error);
+    ok = ok && fill_file(self, error) && ls_dist_agree(self->dist, read_back(self, error), error);
+    ok = keeps_claim(self, error) && ok && on_rank_0(self, publish, error);
     ls_h5_unlock();
     /* Emptied first, since a file that is still open would keep its room on the disk. */
-    if (!ok && self->rank == 0 && truncate(self->unfinished, 0) == 0)
+    if (!ok && !self->ousted && self->rank == 0 && truncate(self->unfinished, 0) == 0)
         unlink(self->unfinished);
     return ok;
 }
@@ -278,6 +291,8 @@ static bool attempt(save *self, bool alone, ls_error *error) {
 static bool attempt_twice(save *self, ls_error *error) {
     if (attempt(self, false, error))
         return true;
+    if (self->ousted)
+        return false;
     if (self->rank == 0)
         ls_log("warning: %s; trying once more", error->message);
     return attempt(self, true, error) ||

@@ -97,7 +97,6 @@ static void fill_example(fixture *f) {
     }
 }
 
-/* MPI-IO may read what is before a colon as the name of a file system. */
 static int set_up(void **state) {
     fixture *f = test_calloc(1, sizeof *f);
     f->dist = *state;
@@ -105,7 +104,7 @@ static int set_up(void **state) {
     if (f->first)
         assert_int_equal(scratch_create((void **)&f->scratch), 0);
     assert_ok(ls_dist_broadcast_text(f->dist, &f->scratch, &f->error), f->error);
-    f->out = ls_format(&f->error, "%s/run at 08:30 100%%", f->scratch);
+    f->out = ls_format(&f->error, "%s/run at 100%%", f->scratch);
     fill_example(f);
     *state = f;
     return 0;
@@ -241,13 +240,14 @@ static void draw_example(fixture *f, uint32_t round) {
     }
 }
 
-/* Rank 0 writes alone where the path is long. */
+/* Rank 0 writes alone where the path is long, or has a colon. */
 static void any_tensors_come_back_from_all_writers_or_one(void **state) {
     fixture *f = *state;
     for (uint32_t round = 0; round < 14; round++) {
         draw_example(f, round);
         free(f->out);
-        f->out = ls_format(&f->error, "%s/%0*d", f->scratch, round % 5 == 4 ? 250 : 1, 0);
+        f->out = ls_format(&f->error, "%s/%s%0*d", f->scratch, round % 5 == 3 ? "8:3" : "",
+                           round % 5 == 4 ? 250 : 1, 0);
         int64_t step = (int64_t)round << 4 * round;
         save(f, step);
         assert_int_equal(latest(f), step);
@@ -376,6 +376,22 @@ static void a_lasting_fault_fails_everywhere_and_spares_older_files(void **state
     save(f, 2);
 }
 
+static void a_job_that_has_lost_its_claim_touches_nothing(void **state) {
+    fixture *f = *state;
+    if (f->first) {
+        scratch_write(f->out, "checkpoints/step-00000001.h5.tmp", "theirs", 6);
+        f->example.claim = ls_claim_take(f->out, &f->error);
+        assert_ok(f->example.claim, f->error);
+        unlink(path_join(f->out, ".claim").text);
+        scratch_write(f->out, ".claim", "other 1 2\n", 10);
+    }
+    assert_false(try_save(f, 1));
+    assert_string_equal(f->log.text, "");
+    assert_true(ls_file_exists(path_join(f->out, "checkpoints/step-00000001.h5.tmp").text));
+    assert_int_equal(latest(f), -1);
+    ls_claim_release(f->example.claim);
+}
+
 static void a_killed_save_is_ignored_and_then_removed(void **state) {
     fixture *f = *state;
     if (f->first)
@@ -414,6 +430,7 @@ int main(void) {
         job_test(replicas_that_differ_write_nothing),
         job_test(one_fault_is_retried),
         job_test(a_lasting_fault_fails_everywhere_and_spares_older_files),
+        job_test(a_job_that_has_lost_its_claim_touches_nothing),
         job_test(a_killed_save_is_ignored_and_then_removed),
         job_test(pruning_counts_only_sound_earlier_files),
     };
