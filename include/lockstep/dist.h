@@ -17,6 +17,12 @@ ls_dist *ls_dist_alone(ls_error *error);
 /* Collective; takes NULL. Print first: once one rank exits non-zero, launchers kill the rest. */
 void ls_dist_stop(ls_dist *dist);
 
+/* As the library names itself: "Open MPI v4.1.4". MPI need not have been started. */
+typedef struct ls_mpi_name {
+    char text[128];
+} ls_mpi_name;
+ls_mpi_name ls_dist_library(void);
+
 int ls_dist_rank(const ls_dist *dist);
 int ls_dist_ranks(const ls_dist *dist);
 const char *ls_dist_host(const ls_dist *dist, int rank);

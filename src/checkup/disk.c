@@ -92,7 +92,7 @@ static void try_scratch(ls_checkup *checkup, const char *scratch) {
     if (ls_checkup_expect(checkup, write_sample(session->dist, scratch, &error), &error,
                           "make room, check your quota, or move `out`"))
         ls_checkup_find(checkup, LS_GRADE_OK, NULL,
-                        "all ranks wrote and verified one of %s for %s in %.0f ms",
+                        "wrote and verified one of %s for %s in %.0f ms",
                         ls_text_size(ELEMENTS * sizeof(float)).text, out, 1e3 * (ls_now() - start));
     check_room(checkup, scratch);
 }

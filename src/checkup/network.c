@@ -1,5 +1,6 @@
 /* Sums over all ranks, by the same way as a run's gradients take. */
 #include "checks.h"
+#include "transport.h"
 
 #include "lockstep/device.h"
 #include "lockstep/log.h"
@@ -84,9 +85,8 @@ static bool time_sums(probe *self, int64_t count, ls_error *error) {
 
 static void judge_link(ls_checkup *checkup, double tiny_seconds, int64_t bytes, double seconds) {
     const ls_peers *peers = ls_dist_peers(checkup->session->dist);
-    int64_t nodes = peers->local_rank == 0;
-    ls_dist_sum_int64(checkup->session->dist, &nodes, 1);
-    ls_network network = {.nodes = (int)nodes, .rails = (int)(peers->ranks / nodes)};
+    int nodes = ls_dist_nodes(checkup->session->dist);
+    ls_network network = {.nodes = nodes, .rails = peers->ranks / nodes};
     ls_network_fit(&network, tiny_seconds, bytes, seconds);
     ls_checkup_find(checkup, LS_GRADE_OK, NULL,
                     "for 'lockstep plan', the link is --latency %.1f --bandwidth %.3f",
@@ -98,7 +98,40 @@ static void judge_link(ls_checkup *checkup, double tiny_seconds, int64_t bytes, 
                         "that is slow for training across nodes");
 }
 
+/* `bytes` were summed since `before`, and every node has received at least half as many. */
+static void judge_transport(ls_checkup *checkup, const ls_transport *before, int64_t bytes) {
+    const ls_session *session = checkup->session;
+    int nodes = ls_dist_nodes(session->dist);
+    ls_transport now = ls_transport_look();
+    int64_t own = now.tcp_bytes - before->tcp_bytes;
+    int64_t all = own;
+    ls_dist_sum_int64(session->dist, &all, 1);
+    bool tcp = all >= bytes / 2;
+    bool gpu = session->device->backend->connect;
+    const char *way = tcp           ? "TCP"
+                      : nodes == 1  ? (gpu ? "the node's own links" : "shared memory")
+                      : *now.device ? "RDMA"
+                                    : "a transport other than TCP";
+    const char *through = nodes == 1 && !tcp ? ""
+                          : !tcp             ? now.device
+                          : own * ls_dist_ranks(session->dist) >= all / 2 ? now.interface
+                                                                          : "";
+    const char *algorithm = gpu ? "NCCL's"
+                            : nodes > 1 && session->settings->comm.algorithm == LS_ALGORITHM_MPI
+                                ? "MPI's"
+                                : "Lockstep's";
+    ls_checkup_find(checkup, LS_GRADE_OK, NULL, "%s all-reduce goes by %s%s%s; MPI is %s",
+                    algorithm, way, *through ? " through " : "", through, ls_dist_library().text);
+    if (tcp && nodes > 1 && *now.port)
+        ls_checkup_find(checkup, LS_GRADE_WARNING,
+                        gpu ? "NCCL_DEBUG=INFO says why NCCL passes it over"
+                            : "build against the site's MPI; with Open MPI, '--mca pml ucx' says "
+                              "why UCX is passed over",
+                        "the sums go by TCP, although the RDMA adapter %s is up", now.port);
+}
+
 static bool measure(ls_checkup *checkup, probe *self, ls_error *error) {
+    ls_transport before = ls_transport_look();
     if (!time_sums(self, SMALLEST, error))
         return false;
     double latency = self->seconds;
@@ -113,6 +146,7 @@ static bool measure(ls_checkup *checkup, probe *self, ls_error *error) {
                     ls_text_size(SMALLEST * sizeof(float)).text, 1e6 * latency,
                     ls_text_size(bytes).text, 1e3 * self->seconds,
                     ls_text_size((uint64_t)rate).text);
+    judge_transport(checkup, &before, (int64_t)bytes);
     if (peers->local_ranks < peers->ranks)
         judge_link(checkup, latency, (int64_t)bytes, self->seconds);
     return true;
@@ -129,7 +163,10 @@ void ls_check_network(ls_checkup *checkup) {
     const ls_backend *backend = device->backend;
     ls_error error;
     probe self = {.session = session};
-    bool ok = ls_device_connect(device, session->dist, &session->collective, &error);
+    bool ok =
+        (backend->connect ||
+         ls_dist_select_algorithm(session->dist, &session->settings->comm.algorithm, &error)) &&
+        ls_device_connect(device, session->dist, &session->collective, &error);
     self.host = ok ? ls_alloc(LARGEST, sizeof(float), &error) : NULL;
     self.memory = self.host ? backend->alloc(device, LARGEST * sizeof(float), &error) : NULL;
     self.event = self.memory ? backend->event_create(device, &error) : NULL;

@@ -129,7 +129,7 @@ ls_dist *ls_dist_start(ls_error *error) {
         ls_deadline_set(LS_DEADLINE_START, after_the_first(ls_start_seconds(), launcher.rank));
         ls_dist *dist = meet_the_others(error);
         ls_deadline_clear();
-        if (!dist || dist->peers.ranks > 1 || launcher.ranks <= 1)
+        if (!dist || dist->peers.ranks > 1 || !ls_launcher_has_others(&launcher))
             return dist;
         ls_dist_stop(dist);
     }

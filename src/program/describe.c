@@ -1,5 +1,6 @@
 #include "describe.h"
 
+#include "lockstep/dist.h"
 #include "lockstep/roff.h"
 
 #include <string.h>
@@ -75,7 +76,7 @@ static void man_command(const ls_program *program, const ls_command *command) {
 }
 
 static void version(const ls_program *program) {
-    printf("%s %s\n", program->name, LS_VERSION);
+    printf("%s %s\nMPI library: %s\n", program->name, LS_VERSION, ls_dist_library().text);
 }
 
 /* For packaging/completion.bash: "COMMAND - OPERANDS", and "COMMAND --OPTION [VALUE]". */
@@ -94,7 +95,7 @@ static const struct {
     const char *word, *help;
     ls_describer *describe;
 } own_options[] = {
-    {"--version", "print the version", version},
+    {"--version", "print the version, and the MPI library", version},
     {"--man", "print this page's source", man},
     {"--words", "list the commands and their options, for a shell's completion", words},
 };

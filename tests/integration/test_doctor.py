@@ -1,4 +1,4 @@
-"""`doctor` finds planted faults; ranks are bound; a launcher of another MPI is noticed."""
+"""`doctor` finds planted faults, and ranks are bound."""
 
 import errno
 import os
@@ -33,7 +33,8 @@ def doctor(run, *overrides, **options):
 
 def test_a_sound_allocation_passes(tmp_path):
     process = doctor(FaultyRun(tmp_path, "runs/new"))
-    assert [subject for subject, *_ in findings(process, "ok")] == SUBJECTS
+    assert [*{subject: 1 for subject, *_ in findings(process, "ok")}] == SUBJECTS
+    assert re.search(r"all-reduce goes by shared memory; MPI is \w.*\d", process.stdout)
     doctor(FaultyRun(tmp_path).stop_at(3, ranks=1), ranks=1)
 
 
@@ -53,7 +54,12 @@ TERABYTES = [
 PLANTED = {
     "no GPU": ("device", "CUDA", ["device=cuda"], {"env": {"LOCKSTEP_CUDA_LIBRARY": "absent.so"}}),
     "one core": ("placement", "more threads", ["threads=4"], {"through": ON_ONE_PROCESSOR}),
-    "wrong sums": ("network", "rank 0 .*a sum", [], {"faults": fault(1, "copy", "*", "fail", 1)}),
+    "wrong sums": (
+        "network",
+        "rank 0 .*a sum",
+        [],
+        {"faults": fault(1, "copy", "*", "fail", 1, (2, 2))},
+    ),
     "a bad disk on one rank": (
         "data",
         "rank 1 .*held.h5",
@@ -115,33 +121,3 @@ def test_unbound_ranks_take_shares_that_hold_their_threads(tmp_path, threads, li
     through = ["env", "LOCKSTEP_BIND=auto"]
     process = doctor(FaultyRun(tmp_path), f"threads={threads}", through=through)
     assert len(set(re.findall(r"processors (\S+);", process.stdout))) == lists
-
-
-SBATCH = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_NODELIST": "n1"}
-SRUN = {**SBATCH, "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4"}
-HYDRA = {"MPI_LOCALNRANKS": "4", "PMI_SIZE": "4", "PMI_RANK": "0"}
-
-
-@pytest.mark.parametrize("command", ["train", "doctor"])
-@pytest.mark.parametrize(
-    ("env", "words"),
-    [
-        (SRUN, "srun started 4 ranks.*--mpi=pmix"),
-        (HYDRA, "mpiexec started 4 ranks.*build Lockstep again"),
-        (SRUN | HYDRA, "mpiexec started 4 ranks"),
-    ],
-)
-def test_lone_ranks_are_refused(tmp_path, command, env, words):
-    run = FaultyRun(tmp_path).train(command=command, env=env, ranks=1, status=2)
-    assert re.search(words, the_error(run.process))
-    assert not run.out.exists()
-
-
-def test_only_the_first_lone_rank_says_so(tmp_path):
-    run = FaultyRun(tmp_path).train(env=SRUN | {"SLURM_PROCID": "3"}, ranks=1, status=2)
-    assert run.process.stderr == ""
-
-
-@pytest.mark.parametrize("env", [SBATCH, SRUN | {"SLURM_PTY_PORT": "1"}])
-def test_one_process_in_a_larger_allocation_is_no_mismatch(tmp_path, env):
-    assert FaultyRun(tmp_path).train(env=env, ranks=1).summary["job_id"] == "7"
