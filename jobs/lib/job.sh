@@ -6,27 +6,29 @@
 #   job          a name that no other job of this user has
 # and may replace set_budget and continue_later.
 
-home=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# capture NAME COMMAND...: as NAME=$(COMMAND), but takes off only the last line break, since a path
+# may end in one.
+capture() {
+    local captured
+    captured=$("${@:2}" && echo .) || return
+    captured=${captured%.}
+    printf -v "$1" %s "${captured%$'\n'}"
+}
+
+capture home realpath -s "${BASH_SOURCE[0]%/*}/../.."
+# shellcheck disable=SC2154 # capture sets it
 build=${LOCKSTEP_BUILD:-build}
 [[ $build == /* ]] || build=$home/$build
-# Where set-up brought an MPI, that one's launcher is in the install or in the checkout.
-# shellcheck disable=SC2034 # for the files that source this one
-if [[ ${LOCKSTEP_MPIRUN:-} ]]; then
-    read -ra mpirun <<<"$LOCKSTEP_MPIRUN"
-elif [[ -x $build/lockstep-mpirun ]]; then
-    mpirun=("$build/lockstep-mpirun")
-elif [[ -x $home/.deps/native/bin/mpirun ]]; then
-    mpirun=("$home/.deps/native/bin/mpirun")
-else
-    mpirun=(mpirun)
-fi
-# Spares the log its remarks on a status such as 75. This is -q, which Open MPI 5 would refuse.
-[[ ${LOCKSTEP_MPIRUN:-} ]] || export OMPI_MCA_orte_execute_quiet=1
+# A job that was submitted from within a step, such as the shell of `srun --pty`, is no part of it.
+unset "${!SLURM_PTY_@}" "${!SLURM_STEP_@}" PMI_{FD,RANK,SIZE} PMIX_{NAMESPACE,RANK}
+# shellcheck source=jobs/lib/mpi.sh
+source "$home/jobs/lib/mpi.sh"
 readonly STOPPED=75
 
 launch=() each_node=() job=''
 defaults=()           # overrides that the user's own come after
-term_is_final=''      # whether SIGKILL follows SIGTERM, and the launcher is best left alone till then
+shield=()             # words before the launcher that keep SIGTERM from it
+stop_file='' made=''  # for a launcher that passes on no signal; whether this shell has made it
 task=''               # the number of a sweep's task
 staged='' child=''    # the folder on each node, and the launcher's process, once there is one
 signals='' relayed='' # those that this shell has had, and the one that it passes on
@@ -44,13 +46,26 @@ set_budget() { :; }
 # made progress.
 continue_later() { :; }
 
-# Launchers pass on SIGUSR1 and SIGUSR2, but answer SIGTERM and SIGINT by killing the ranks. SIGUSR2
-# stands for a person's wish to stop, which no job continues after.
+# Launchers answer SIGTERM and SIGINT by killing the ranks, so they get SIGUSR1, or SIGUSR2 for a
+# person's wish to stop, which no job continues after. Where those would not reach the ranks, a run
+# gets its STOP file, and other work is ended.
+pass_on() {
+    if [[ $passes_signals || ${#launch[@]} == 0 ]]; then
+        kill -s "$relayed" "$child"
+    elif [[ -z $stop_file ]]; then
+        kill -TERM "$child"
+    elif [[ -z $made && -e $stop_file ]]; then
+        made=no
+    elif [[ -z $made ]] && : >"$stop_file"; then
+        made=yes
+    fi 2>/dev/null
+}
+
 relay() {
     [[ $signals ]] || say "SIG$1: stopping"
     signals+=" $1"
     [[ $relayed == USR2 ]] || relayed=$2
-    [[ -z $child ]] || kill -s "$relayed" "$child" 2>/dev/null
+    [[ -z $child ]] || pass_on
 }
 
 catch_signals() {
@@ -71,9 +86,9 @@ supervise() {
     child=$!
     set +m
     while kill -0 "$child" 2>/dev/null; do
-        if [[ $relayed ]] && ! { [[ $term_is_final ]] && had TERM; }; then
+        if [[ $relayed ]]; then
             # Again and again, as a launcher drops the signal while it has no ranks yet.
-            kill -s "$relayed" "$child" 2>/dev/null
+            pass_on
             sleep 0.5
         else
             wait "$child"
@@ -84,23 +99,35 @@ supervise() {
     wait "$ended"
 }
 
-# An override's value is YAML, so a path has to be quoted.
-override() { printf "%s='%s'" "$1" "${2//\'/\'\'}"; }
+# override NAME KEY PATH: sets NAME to KEY=PATH in YAML, where only an escape keeps a line break.
+override() {
+    local text=${3//\\/\\\\} code escape byte
+    text=${text//\"/\\\"}
+    for code in {1..31} 127; do
+        printf -v escape '\\x%02x' "$code"
+        printf -v byte %b "$escape"
+        text=${text//"$byte"/"$escape"}
+    done
+    text=${text//$'\xc2\x85'/\\N} text=${text//$'\xe2\x80\xa8'/\\L} text=${text//$'\xe2\x80\xa9'/\\P}
+    printf -v "$1" '%s="%s"' "$2" "$text"
+}
 # path_of KEY RECIPE [OVERRIDE...]
 path_of() { "$build/lockstep" plan --path "$@"; }
 
 # stage DISK RECIPE [OVERRIDE...]: copies the data to every node, and sets `moved` to the overrides
 # that name the copies. A copy's path is $staged followed by the original's.
 stage() {
-    local key path paths=()
-    [[ $1 =~ ^/[^\"\\[:cntrl:]]*$ ]] || refuse "--stage takes an absolute path with no \" or \\"
+    local key path parent word paths=()
+    [[ $1 =~ ^/[^\"\\[:cntrl:]]*$ ]] || refuse "--stage takes an absolute path with no line break, \" or \\"
     staged=${1%/}/lockstep-$UID-$job
     for key in data.train data.val data.test; do
-        path=$(path_of "$key" "${@:2}") || return
+        capture path path_of "$key" "${@:2}" || return
         [[ $path ]] || continue
-        path=$(realpath -m "${path%/*}/")/${path##*/}
+        capture parent realpath -m "${path%/*}/" || return
+        path=$parent/${path##*/}
         paths+=("$path")
-        moved+=("$(override "$key" "$staged$path")")
+        override word "$key" "$staged$path"
+        moved+=("$word")
     done
     say "copying the data to $staged on every node"
     supervise "${each_node[@]}" "$home/jobs/lib/stage" "$staged" "${paths[@]}"
@@ -126,7 +153,7 @@ checkpoints() { printf '%s\n' "$1"/checkpoints/step-*.h5; }
 run() {
     local file summary
     file=$(mktemp) || exit 1
-    supervise "${launch[@]}" "$build/lockstep" train "$1" "${defaults[@]}" "${@:2}" >"$file"
+    supervise "${shield[@]}" "${launch[@]}" "$build/lockstep" train "$1" "${defaults[@]}" "${@:2}" >"$file"
     status=$?
     summary=$(<"$file")
     rm -f "$file"
@@ -138,6 +165,9 @@ run() {
     elif ((status == 0)); then
         status=1
     fi
+    [[ $made == yes ]] || return
+    rm -f -- "$stop_file"
+    [[ $reason != stop_file ]] || reason=SIG$relayed
 }
 
 # decide OUT CHECKPOINTS_BEFORE
@@ -174,16 +204,17 @@ need_programs() {
 
 # train [--stage[=DIR]] [--doctor] RECIPE [OVERRIDE...]
 train() {
-    local disk='' command=train skip=0 out before status=0 reason='' moved=()
+    local disk='' command=train skip=0 out word before status=0 reason='' moved=()
     need_programs
     read_options "$@"
     shift $skip
     catch_signals
-    out=$(path_of out "$@") || exit
+    capture out path_of out "$@" || exit
     [[ $out ]] || refuse "$1: training needs \`out\`, the run's directory"
     if [[ $task ]]; then
         out=$out/task-$task
-        set -- "$@" "$(override out "$out")"
+        override word out "$out"
+        set -- "$@" "$word"
     fi
     if [[ $command == doctor ]]; then
         exec "${launch[@]}" "$build/lockstep" doctor "$1" "${defaults[@]}" "${@:2}"
@@ -192,6 +223,7 @@ train() {
     [[ -z $disk ]] || stage "$disk" "$@" || status=$?
     if ((status == 0)); then
         set_budget
+        stop_file=$out/STOP
         run "$@" "${moved[@]}"
     fi
     [[ -z $staged ]] || unstage "$out"

@@ -11,25 +11,41 @@ job=$first${array_task:+_$array_task}
 exec >>"lockstep-$job.log" 2>&1
 say "job $PBS_JOBID on $(sort -u "$PBS_NODEFILE" | xargs)"
 
-# PBS Pro sends SIGTERM to mpirun too, which waits this many seconds, twice, before it kills.
-# Each further signal cuts up to a second from that.
-term_is_final=yes
-export OMPI_MCA_odls_base_sigkill_timeout=${OMPI_MCA_odls_base_sigkill_timeout:-4}
-mpirun+=(--hostfile "$PBS_NODEFILE" --bind-to none)
-launch=("${mpirun[@]}")
-each_node=("${mpirun[@]}" --map-by ppr:1:node)
+# PBS sends SIGTERM to every process of the job, and a launcher that gets it kills the ranks before
+# they have saved. One that starts with it blocked still takes SIGKILL, and stays the job's own.
+if env --block-signal=TERM true 2>/dev/null; then
+    shield=(env --block-signal=TERM)
+elif command -v perl >/dev/null; then
+    # shellcheck disable=SC2016 # Perl expands it
+    shield=(perl -MPOSIX -e 'sigprocmask(SIG_BLOCK, POSIX::SigSet->new(SIGTERM)); exec {$ARGV[0]} @ARGV or die "$ARGV[0]: $!\n"' --)
+else
+    say "warning: without coreutils 8.31 or perl, qdel goes back to the last checkpoint; touch OUT/STOP first"
+fi
+
 # PBS Pro lists a node once a rank, and sets the threads. Torque lists it once a core.
+mapfile -t nodes < <(awk 'NF && !seen[$1]++ { print $1 }' "$PBS_NODEFILE")
 all_ranks=$(grep -c . "$PBS_NODEFILE")
+# The options that name the hosts: as PBS lists them, and for so many ranks on each.
+listed=(--hostfile "$PBS_NODEFILE")
+distinct=("${listed[@]}")
+if [[ $mpi == mpich ]]; then
+    listed=(-machinefile "$PBS_NODEFILE")
+    distinct=(-hosts "$(IFS=, && echo "${nodes[*]}")")
+    export I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 # or Intel's ignores -ppn
+fi
+per_node 1
+each_node=("${mpirun[@]}" "${unbound[@]}" "${distinct[@]}" "${placed[@]}" -n "${#nodes[@]}")
+on_nodes=("${mpirun[@]}" "${unbound[@]}" "${listed[@]}")
 if [[ ${ranks_per_node:-} ]]; then
-    # shellcheck disable=SC2034 # for the scripts that source this one
-    all_ranks=$(($(sort -u "$PBS_NODEFILE" | grep -c .) * ranks_per_node))
-    launch+=(--map-by "ppr:$ranks_per_node:node")
-    cores=$(grep -cxF "$(head -n1 "$PBS_NODEFILE")" "$PBS_NODEFILE")
+    all_ranks=$((${#nodes[@]} * ranks_per_node))
+    per_node "$ranks_per_node"
+    on_nodes=("${mpirun[@]}" "${unbound[@]}" "${distinct[@]}" "${placed[@]}")
+    cores=$(grep -cxF "${nodes[0]}" "$PBS_NODEFILE")
     export OMP_NUM_THREADS=$((cores > ranks_per_node ? cores / ranks_per_node : 1))
 fi
 
-on_all=("${launch[@]}")
-launch_on() { launch=("${on_all[@]}" -n "$1"); }
+launch_on() { launch=("${on_nodes[@]}" -n "$1"); }
+launch_on "$all_ranks"
 
 walltime=$PBS_WALLTIME
 pattern='Resource_List.walltime = ([0-9]+):([0-9]+):([0-9]+)'

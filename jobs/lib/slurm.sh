@@ -7,7 +7,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/job.sh"
 job=$SLURM_JOB_ID
 # shellcheck source=jobs/lib/srun.sh
 source "$(dirname "${BASH_SOURCE[0]}")/srun.sh"
-launch=("${srun[@]}")
+launch=("${srun[@]}") passes_signals=yes
 each_node=(srun --kill-on-bad-exit --mpi=none "--ntasks=$SLURM_JOB_NUM_NODES" --ntasks-per-node=1)
 say "job $job on $SLURM_JOB_NODELIST, launch $((${SLURM_RESTART_COUNT:-0} + 1))"
 

@@ -35,8 +35,12 @@ FIGURES: dict[str, Callable[[Round], float]] = {
     "the same, with each step in units of its own forward pass": lambda r: (
         r["alone"] / r["alone forward"] / (r["fast"] / r["fast forward"])
     ),
+    "the same, with `comm.algorithm: own`": lambda r: (
+        r["alone"] / r["alone forward"] / (r["own"] / r["own forward"])
+    ),
     "all-reduce with `comm.overlap: false`, s": lambda r: r["all sums"],
     "exposed all-reduce, s": lambda r: r["exposed"],
+    "the same, with `comm.algorithm: own`, s": lambda r: r["own exposed"],
     "share of the all-reduce that is hidden": lambda r: 1 - r["exposed"] / r["all sums"],
     "DDP, s a step": lambda r: r["DDP"],
     "speed against DDP": lambda r: r["DDP"] / r["fast"],
@@ -91,6 +95,7 @@ class Bench:
         theirs = {} if peer == "none" else {"DDP": self.peer_step(peer == "compiled")}
         alone = json.loads(run([*self.on_core(0), *one_share]).output)
         fast = self.across(FAST, *self.ours())
+        own = self.across(FAST, *self.ours("comm.algorithm=own"))
         with ThreadPoolExecutor() as pool:
             plans = list(pool.map(self.project, range(2), [FAST, SLOW]))
         return theirs | {
@@ -100,6 +105,9 @@ class Bench:
             "beside": sum(plan["measured"]["step_s"] for plan in plans) / 2,
             "fast": fast["step_s"],
             "exposed": fast["allreduce_s"],
+            "own": own["step_s"],
+            "own forward": own["forward_s"],
+            "own exposed": own["allreduce_s"],
             "all sums": serial["allreduce_s"],
             "projected fast": plans[0]["projected"][-1]["step_s"],
             "projected slow": plans[1]["projected"][-1]["step_s"],

@@ -17,6 +17,8 @@ from support import BUILD, ROOT, read_summary, write_recipe
 JOBS = ROOT / "jobs"
 # What a shell would act on, and what qsub would split at.
 AWKWARD = 'it\'s a "run", $HOME `id` é*'
+# Under MPICH's launcher, the scripts stop a run by its STOP file.
+SIGNALS_PASS = "mpich" not in os.environ.get("LOCKSTEP_MPIRUN", "")
 ENVIRONMENT = {"LOCKSTEP_BUILD": str(BUILD)}
 
 
@@ -79,6 +81,8 @@ class LongRun(Run):
     def stopped_at(self, *reasons):
         """The step at which it has stopped, with a checkpoint, for one of these reasons."""
         summary = read_summary(self.out)
+        if not SIGNALS_PASS and {"SIGUSR1", "SIGUSR2"} & {*reasons}:
+            reasons += ("stop_file",)
         assert summary["status"] == "stopped" and summary["stop_reason"] in reasons, summary
         assert self.checkpoint(summary["step"]).exists()
         return summary["step"]

@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-from pathlib import Path
 
 import pytest
 
@@ -45,34 +44,15 @@ def test_a_job_out_of_time_is_resubmitted_and_ends_as_an_unbroken_run(pbs, tmp_p
 
 
 def test_qdel_saves_and_holds(pbs, tmp_path):
+    """With the tests' settings, a launcher that got the SIGTERM would kill the ranks at once."""
     run = LongRun(tmp_path)
-    # The tests' own setting would hide the script's.
-    patience = {"OMPI_MCA_odls_base_sigkill_timeout": ""} if pbs.flavour == "pro" else {}
-    pbs.submit("gpu", *run.words("device=cpu"), edits=ONE_NODE, **patience)
+    pbs.submit("gpu", *run.words("device=cpu"), edits=ONE_NODE)
     job = pbs.start(1)
     run.await_training(pbs.log)
     pbs.qdel(job)
     pbs.finish(job, STOPPED)
     assert run.stopped_at("SIGTERM", "SIGUSR1") and pbs.count() == 1
     assert "on 4 ranks" in pbs.log()
-
-
-@torque_only
-def test_after_qdel_the_launcher_is_signalled_only_once(pbs, tmp_path):
-    """Every signal cuts up to a second from the time that a terminated mpirun leaves its ranks."""
-    launcher = tmp_path / "mpirun"
-    launcher.write_text(
-        "#!/bin/bash\ntrap 'echo >>signals' USR1\ntouch signals\n"
-        "until [[ -s signals ]]; do sleep 0.01; done\nfor _ in 1 2 3; do sleep 0.3; done\nexit 75\n"
-    )
-    launcher.chmod(0o755)
-    pbs.submit("cpu", *LongRun(tmp_path).words(), LOCKSTEP_MPIRUN=str(launcher))
-    job = pbs.start(1)
-    waits = Path(f"/proc/{job.pid}/stat")
-    until(lambda: (tmp_path / "signals").exists() and ") S " in waits.read_text(), pbs.log)
-    pbs.qdel(job)
-    pbs.finish(job, STOPPED)
-    assert (tmp_path / "signals").read_text() == "\n"
 
 
 @torque_only

@@ -71,6 +71,8 @@ class Slurm(contextlib.ExitStack):
             "LD_LIBRARY_PATH": f"{plugins}:{plugins.parent}",
             "OMPI_MCA_btl": "self,tcp",
             "OMPI_MCA_btl_tcp_if_include": "lo",
+            "UCX_TLS": "self,tcp",
+            "UCX_NET_DEVICES": "lo",
         }
         for name in "state", "disk", *(f"{kind}/{n}" for kind in ("spool", "tmp") for n in NODES):
             (folder / name).mkdir(parents=True)

@@ -1,9 +1,11 @@
 """jobs/workstation. A terminal sends its keys' signals to the foreground process group."""
 
+import json
 import os
 import signal
 
 import pytest
+import yaml
 
 from cluster.long_run import AWKWARD, ENVIRONMENT, JOBS, LongRun, is_paused, until
 from integration.tiny import STOPPED
@@ -70,6 +72,7 @@ def test_a_stop_file_that_comes_during_the_last_save_is_used_up(tmp_path):
         (["--ranks=0"], [], "--ranks takes"),
         (["--stag"], [], "unknown option --stag"),
         (["--stage=disk"], [], "absolute path"),
+        (["--stage=/a\nb"], [], "no line break"),
         (["--stage"], ["data.val=nowhere"], "nowhere: neither a file nor a converted split"),
         ([], ["out=null"], "needs `out`"),
     ],
@@ -78,6 +81,22 @@ def test_a_mistake_is_named(launch, tmp_path, before, after, error):
     process = launch(*before, *LongRun(tmp_path).words(*after), TMPDIR=str(tmp_path))
     assert error in finish(process, status=2).stderr
     assert not list(tmp_path.glob("lockstep-*"))
+
+
+@pytest.mark.parametrize("name", ["a\nb", "end\n", 'a \r\n\t"b" \\n &\x85 \u2028 \x7f'])
+def test_staging_keeps_every_path_as_it_is(launch, tmp_path, name):
+    """The data is in a folder of that name and has it too, and so has `out`."""
+    folder = tmp_path / name
+    folder.mkdir()
+    run = LongRun(tmp_path, "run", "train.steps=2")
+    data = (tmp_path / "train.h5").rename(folder / name)
+    (tmp_path / "link").symlink_to(folder)
+    out = folder / f"out{name}"
+    paths = {"data.train": tmp_path / "link" / name, "out": out}
+    words = [f"{key}={json.dumps(str(path))}" for key, path in paths.items()]
+    finish(launch(f"--stage={tmp_path}/disk", *run.words(*words)))
+    assert yaml.safe_load((out / "recipe.yaml").read_text())["data"]["train"] == str(data)
+    assert not list((tmp_path / "disk").iterdir())
 
 
 def test_nodes_may_stage_into_one_shared_folder(tmp_path):
