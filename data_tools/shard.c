@@ -117,10 +117,6 @@ bool ls_shard_store(const ls_shard *shard, const char *path, ls_shard_entry *ent
     return ok && ls_shard_checksum(path, &entry->bytes, &entry->checksum, error);
 }
 
-bool ls_shard_write(const ls_shard *shard, const char *path, ls_error *error) {
-    return ls_shard_store(shard, path, &(ls_shard_entry){0}, error);
-}
-
 bool ls_captions_write(const ls_column *columns, const char *path, ls_error *error) {
     ls_h5_lock();
     const hid_t stored[] = {[1] = H5T_STD_U8LE, [4] = H5T_STD_I32LE, [8] = H5T_STD_I64LE};

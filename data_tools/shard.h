@@ -20,9 +20,7 @@ static inline bool ls_same_size(ls_sample_shape a, ls_sample_shape b) {
  * region features, which alone are fp32, it is the greater count. */
 ls_sample_shape ls_shape_in_common(ls_sample_shape common, int64_t samples, ls_sample_shape shape);
 
-/* The same shard gives the same bytes. */
-bool ls_shard_write(const ls_shard *shard, const char *path, ls_error *error);
-/* Likewise, and fills in all of `entry` but its file. */
+/* Fills in all of `entry` but its file. The same shard gives the same bytes. */
 bool ls_shard_store(const ls_shard *shard, const char *path, ls_shard_entry *entry,
                     ls_error *error);
 
@@ -31,7 +29,7 @@ typedef struct ls_column {
     int64_t count;
 } ls_column;
 
-/* Likewise for a captions file, from a column for each ls_caption_array. */
+/* Writes a captions file, from a column for each ls_caption_array. */
 bool ls_captions_write(const ls_column *columns, const char *path, ls_error *error);
 
 #endif

@@ -1,5 +1,8 @@
 """Whatever is wrong, there is one message, status 2, no rank left hanging and no harm to `out`."""
 
+import json
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -7,7 +10,8 @@ from PIL import Image
 from safetensors.numpy import save_file
 from tiny import Run, samples, the_error
 
-from support import BUILD, lockstep, lockstep_data, write_h5
+from support import BUILD, ROOT, lockstep, lockstep_data, write_h5
+from support.datasets import class_files, flipped, write_files
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +29,9 @@ def inputs(tmp_path_factory):
     write_h5(folder / "none.h5", images[:0], labels[:0])
     write_h5(folder / "large.h5", images.repeat(2, 1), labels)
     write_h5(folder / "other.h5", *samples(50, seed=9))
+    write_h5(folder / "again.h5", images[::-1], labels[::-1])
+    write_h5(folder / "cube.h5", np.zeros((50, 8, 8, 8), "u1"), labels)
+    write_h5(folder / "sorted.h5", samples(300, seed=5)[0], np.arange(300) // 50)
     with h5py.File(folder / "unlabelled.h5", "w") as file:
         file["images"] = images
     weights = run.weights("best")
@@ -58,6 +65,10 @@ NEW_RUN = {
     "data.train=fractions.h5": ["fractions.h5", "labels"],
     "data.train=none.h5": ["none.h5"],
     "data.train=high.h5|model.classes=6": ["high.h5", "sample 37", "label 100"],
+    "data.train=cube.h5": ["cube.h5", "data.layout"],
+    "data.train=sorted.h5|data.shuffle_block=32": ["sorted.h5", "class by class"],
+    "data.val=again.h5": ["data.val", "again.h5", "train.h5"],
+    "data.test=train.h5": ["data.test", "data.train"],
     "data.val=high.h5": ["high.h5", "sample 37", "label 100"],
     "data.test=high.h5": ["high.h5", "sample 37", "label 100"],
     "data.val=large.h5": ["images of one size"],
@@ -80,6 +91,7 @@ NEW_RUN_ON_RANKS = [
     "train.from=train.h5",
     "data.train=cut.h5",
     "data.val=high.h5",
+    "data.val=again.h5",
     "model.freeze=[layer1]",
     "model.weights=shape.safetensors",
     "out=train.h5/run",
@@ -163,7 +175,7 @@ def test_a_sample_that_only_one_rank_finds_damaged(tmp_path):
         path = tmp_path / f"images/train/{i // 8}/{i:02}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(path)
-    lockstep_data("folder", tmp_path / "images", "--out", tmp_path / "data")
+    lockstep_data("folder", tmp_path / "images", "--out", tmp_path / "data", "--keep-order")
     shard = tmp_path / "data/train-00000.h5"
     image = (tmp_path / "images/train/4/37.png").read_bytes()  # in rank 1's part of step 3
     shard.write_bytes(shard.read_bytes().replace(image, image[:60].ljust(len(image))))
@@ -172,6 +184,56 @@ def test_a_sample_that_only_one_rank_finds_damaged(tmp_path):
     assert_names(run.process, ["rank 1 (", "train-00000.h5", "sample 37"])
     assert run.summary["status"] == "failed"
     assert run.saved_steps() == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["converted", "kept"])
+def test_a_flipped_bit_fails_training_and_the_doctor(tmp_path, kind):
+    data = tmp_path / "data"
+    if kind == "kept":
+        shutil.copytree(ROOT / "tests/fixtures/data-v1/raw", data)
+    else:
+        source = write_files(tmp_path / "images", class_files(each=8, height=4, width=4))
+        lockstep_data("folder", source, "--out", data, "--raw", "--shard-samples", 12)
+    shard = data / "train-00001.h5"
+    with h5py.File(shard) as file:
+        place = file["images"].id.get_offset() + 5 * 48 + 7
+    shard.write_bytes(flipped(shard.read_bytes(), place))
+    settings = f"data={{train: {data}/train, val: null, train_transform: []}}"
+    run = Run(tmp_path, "run", settings).train(ranks=2, status=2)
+    assert_names(run.process, [f"{shard}: ", "checksum", "sample 5" * (kind == "converted")])
+    assert not (run.out / "final.safetensors").exists()
+    doctor = lockstep("doctor", *run.arguments()[1:], status=1)
+    assert f"{shard}: its content does not match its checksum" in " ".join(doctor.stdout.split())
+
+
+@pytest.mark.parametrize("key", ["train", "val", "test"])
+def test_a_nan_is_named_in_any_split(tmp_path, key):
+    paths = {}
+    for seed, split in enumerate(["train", "val", "test"]):
+        images, labels = samples(20, seed)
+        images = images / 255
+        images[13, 7, 7, 2] = np.nan if split == key else 0
+        paths[split] = write_h5(tmp_path / f"float-{split}.h5", images, labels)
+    run = Run(tmp_path, "run", *(f"data.{split}={path}" for split, path in paths.items()))
+    assert_names(run.train(status=2).process, [f"{paths[key]}: sample 13 holds a NaN"])
+    assert (run.out / "final.safetensors").exists() == (key == "test")
+
+
+def test_labels_from_one_train_score_and_resume_as_those_from_zero(tmp_path):
+    def write(name, count, seed, first):
+        images, labels = samples(count, seed)
+        kept = (labels < 5) | (name == "train")
+        path = tmp_path / f"{name}-{first}.h5"
+        return f"data.{name}={write_h5(path, images[kept], labels[kept] + first)}"
+
+    zero, one = (
+        Run(tmp_path, f"run-{first}", write("train", 50, 0, first), write("val", 11, 1, first))
+        for first in (0, 1)
+    )
+    np.testing.assert_equal(one.stop_at(5).train().weights(), zero.train().weights())
+    assert one.series("val_loss") == zero.series("val_loss")
+    assert lockstep("eval", one.out).stdout == lockstep("eval", zero.out).stdout
+    assert json.loads((one.out / "data.json").read_text())["classes"] == list("123456")
 
 
 def test_a_file_that_one_rank_cannot_see(inputs, tmp_path):

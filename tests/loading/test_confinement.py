@@ -105,6 +105,14 @@ def test_other_files_are_not_opened(tmp_path, checkpoint, how):
     assert f"'{TENSOR}' is kept in another file" in export_refusal(checkpoint)
 
 
+def test_a_word_beyond_the_vocabulary_with_a_right_checksum(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/data-v1/features", tmp_path / "data")
+    with h5py.File(folder / "train-captions.h5", "r+") as file:
+        file["words"][0] = len(json.loads((folder / "train.json").read_text())["vocabulary"])
+    relist(folder / "train")
+    assert "/words has impossible values" in refusal(folder / "train")
+
+
 def test_a_plugin_is_loaded_only_for_a_filter_that_samples_need(tmp_path, monkeypatch):
     plain = tmp_path / "plain.h5"
     with h5py.File(plain, "w") as file:
