@@ -1,7 +1,7 @@
 /* Pairs a corpus's images with the files of a source. */
 #include "caption_split.h"
 #include "path.h"
-#include "words.h"
+#include "unicode.h"
 
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
@@ -12,15 +12,16 @@
 
 /* Features are named after the image, with or without its extension, or after its id. COCO's 2017
  * images are those of 2014 under their ids. */
-static ls_match find_file(const ls_finder *finder, const ls_corpus_image *image, bool features) {
+static ls_match find_file(const ls_finder *finder, const char *path, int64_t number,
+                          bool features) {
     static const char *const endings[2][5] = {{""}, {".npz", ".npy", ".npz", ".npy"}};
-    const char *base = ls_path_base(image->name);
+    const char *base = ls_path_base(path);
     char id[32];
     char padded[32];
-    snprintf(id, sizeof id, "%" PRId64, image->id);
-    snprintf(padded, sizeof padded, "%012" PRId64, image->id);
-    const char *const names[] = {image->name, base, features && image->id >= 0 ? id : NULL,
-                                 image->id >= 0 && strncmp(base, "COCO_", 5) == 0 ? padded : NULL};
+    snprintf(id, sizeof id, "%" PRId64, number);
+    snprintf(padded, sizeof padded, "%012" PRId64, number);
+    const char *const names[] = {path, base, features && number >= 0 ? id : NULL,
+                                 number >= 0 && strncmp(base, "COCO_", 5) == 0 ? padded : NULL};
     ls_match match = {-1, -1};
     for (size_t i = 0; i < LS_COUNT(names); i++)
         for (int k = 0; names[i] && match.member < 0 && endings[features][k]; k++) {
@@ -65,7 +66,12 @@ static bool drop_unusable(const ls_caption_split *split, ls_corpus_image *image,
 static bool add_sample(ls_caption_split *split, const ls_tree *tree, const ls_finder *finder,
                        int32_t number, ls_error *error) {
     const ls_corpus_image *image = &split->corpus->images[number];
-    ls_match match = image->name ? find_file(finder, image, split->features) : (ls_match){-1, -1};
+    char *path = ls_nfc(image->name ? image->name : "", error);
+    if (!path)
+        return false;
+    ls_match match =
+        *path ? find_file(finder, path, image->id, split->features) : (ls_match){-1, -1};
+    free(path);
     if (match.rival >= 0)
         return ls_refuse(error,
                          "%s: '%s' could be %s or %s; give only one of their folders as SOURCE, "

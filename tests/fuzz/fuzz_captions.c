@@ -81,12 +81,15 @@ void fuzz_seeds(void) {
     FUZZ_SEED("\5image_id,split,text\na,train,It's\nb,val,No\ngone,train,.\n");
     FUZZ_SEED("\0\xff\xfe"
               "a\0.\0j\0p\0g\0 \0x\0");
+    FUZZ_SEED("\0path|text|is_rejected\nx/c.jpg|A\xcc\x81|0\na.jpg|z|True\nb.jpg|y|\n" FUZZ_NEXT
+              "Ours\nfile;is_valid\nx/c;false\nb;1\n");
+    FUZZ_SEED("\0train/a.jpg x\nval/b.jpg y\n" FUZZ_NEXT "a train\nb val");
     FUZZ_SEED("\0" COCO);
     FUZZ_SEED("\4" COCO);
     FUZZ_SEED("\0\xef\xbb\xbf{\"images\":[{\"filepath\":\"x\",\"filename\":\"c.jpg\",\"cocoid\":1,"
               "\"split\":\"restval\",\"sentences\":[{\"raw\":\"A cat\",\"tokens\":[]}]}]}");
     FUZZ_WORDS(FUZZ_NEXT, FUZZ_RUN, "a.jpg", "c.jpg", "#0", "image", "caption", "split", "train",
                "test", "\"id\":", "\"image_id\":", "\"images\":[", "\"sentences\":", "\\u0000",
-               "\\ud83d\\ude00", "1e99", "\r\n", "\"\"", "\xc2\xa0", "\xe3\x80\x82", "n't",
-               "<pad>");
+               "\\ud83d\\ude00", "1e99", "\r\n", "\"\"", "\xc2\xa0", "\xe3\x80\x82", "n't", "<pad>",
+               "is_valid", "is_precanned", "val/", "\xc2\xad", "\xc8\xba");
 }

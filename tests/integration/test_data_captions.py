@@ -144,6 +144,14 @@ def test_words_are_the_same_in_every_normal_form(tmp_path):
     assert all(unicodedata.is_normalized("NFC", word) for row in found[1] for word in row)
 
 
+@pytest.mark.parametrize(("listed", "stored"), [("NFC", "NFD"), ("NFD", "NFC"), ("NFD", "NFD")])
+def test_names_match_in_every_normal_form(tmp_path, listed, stored):
+    name = unicodedata.normalize(listed, "é개.jpg")
+    images = {unicodedata.normalize(stored, name): IMAGES["a.jpg"]}
+    convert(tmp_path, f"{name},x\n", images=images)
+    assert texts(tmp_path / "out/train") == {name: ["x"]}
+
+
 # What version 0.1 made of each: it knew fewer capitals and marks, and did not normalise.
 EARLIER = {
     "Շուն շուն է։": "Շուն շուն է։",  # noqa: RUF001
