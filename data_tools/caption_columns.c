@@ -14,7 +14,7 @@ static const char *const HEADINGS[LS_CELLS][12] = {
 ls_caption_columns ls_caption_columns_of(const ls_fields *heading) {
     ls_caption_columns columns = {.count = heading->count};
     for (int i = heading->count; i > 0; i--)
-        for (ls_cell cell = 0; cell < LS_CELLS; cell++)
+        for (ls_cell_kind cell = 0; cell < LS_CELLS; cell++)
             if (ls_heading_is(heading->items[i - 1], HEADINGS[cell]))
                 columns.of[cell] = i;
     if (!columns.of[LS_CELL_NAME])
@@ -22,7 +22,7 @@ ls_caption_columns ls_caption_columns_of(const ls_fields *heading) {
     return columns;
 }
 
-char *ls_cell_of(const ls_caption_columns *columns, const ls_fields *row, ls_cell cell) {
+char *ls_caption_cell(const ls_caption_columns *columns, const ls_fields *row, ls_cell_kind cell) {
     return columns->of[cell] ? row->items[columns->of[cell] - 1] : NULL;
 }
 
@@ -30,8 +30,8 @@ bool ls_corpus_add_row(ls_corpus *corpus, const ls_caption_columns *columns, con
                        int line, ls_error *error) {
     bool set[LS_CELLS] = {false};
     const char *cells[LS_CELLS];
-    for (ls_cell cell = 0; cell < LS_CELLS; cell++) {
-        const char *text = cells[cell] = ls_cell_of(columns, row, cell);
+    for (ls_cell_kind cell = 0; cell < LS_CELLS; cell++) {
+        const char *text = cells[cell] = ls_caption_cell(columns, row, cell);
         if (columns->of[cell] && (!text || (cell == LS_CELL_NAME && !*text)))
             return ls_refuse(error, "this row lacks its '%s'", HEADINGS[cell][0]);
         if (cell < LS_CELL_IS_VALID || !text)

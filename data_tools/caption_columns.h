@@ -5,7 +5,7 @@
 #include "corpus.h"
 #include "lines.h"
 
-typedef enum ls_cell {
+typedef enum ls_cell_kind {
     LS_CELL_NAME,
     LS_CELL_ID, /* stands for the name if there is none */
     LS_CELL_CAPTION,
@@ -14,7 +14,7 @@ typedef enum ls_cell {
     LS_CELL_IS_REJECTED,
     LS_CELL_IS_PRECANNED,
     LS_CELLS,
-} ls_cell;
+} ls_cell_kind;
 
 typedef struct ls_caption_columns {
     int count;
@@ -24,7 +24,7 @@ typedef struct ls_caption_columns {
 ls_caption_columns ls_caption_columns_of(const ls_fields *heading);
 
 /* NULL if the file or the row has no such column. */
-char *ls_cell_of(const ls_caption_columns *columns, const ls_fields *row, ls_cell cell);
+char *ls_caption_cell(const ls_caption_columns *columns, const ls_fields *row, ls_cell_kind cell);
 
 /* Adds a row's image, in its split, and its caption unless there is none or it is rejected. */
 bool ls_corpus_add_row(ls_corpus *corpus, const ls_caption_columns *columns, const ls_fields *row,

@@ -1,7 +1,7 @@
 #include "caption_list.h"
 
 #include "caption_columns.h"
-#include "finder.h"
+#include "table.h"
 
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
@@ -9,21 +9,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Without a heading, a row is a name and perhaps its split, in either order. */
-static ls_fields split_line(char *line, ls_caption_columns *columns) {
-    const char *last_word = strrchr(line, ' ');
-    char separator = line[strcspn(line, "\t|,;")];
-    if (!separator && last_word && ls_portion_named(last_word + 1) < LS_PORTIONS)
-        separator = ' ';
-    ls_fields row = ls_row_take(&line, separator, LS_MAX_FIELDS);
-    if (columns->count)
-        return row;
-    columns->of[LS_CELL_SPLIT] = 0;
-    for (int i = 0; row.count > 1 && i < row.count; i++)
-        if (ls_portion_named(row.items[i]) < LS_PORTIONS)
-            columns->of[LS_CELL_SPLIT] = i + 1;
-    columns->of[LS_CELL_NAME] = columns->of[LS_CELL_SPLIT] == 1 ? 2 : 1;
-    return row;
+static ls_fields fields_at(const ls_table *table, int index, ls_row *row) {
+    ls_table_row(table, index, row);
+    ls_fields fields = {.count = (int)ls_min(row->count, LS_MAX_FIELDS)};
+    for (int i = 0; i < LS_MAX_FIELDS; i++)
+        fields.items[i] = (char *)ls_cell(row, i);
+    return fields;
 }
 
 /* Lists name images with or without their folder and extension. */
@@ -39,24 +30,28 @@ static ls_match find(const ls_finder *finder, char *name) {
 
 static bool read_list(ls_corpus *listed, const ls_lines *lines, const ls_finder *finder,
                       ls_error *error) {
-    ls_caption_columns columns = {0};
-    for (const ls_line *line = lines->items; line < lines->items + lines->count; line++) {
-        ls_fields row = split_line(line->text, &columns);
-        if (!listed->image_count && !columns.count) {
-            ls_caption_columns heading = ls_caption_columns_of(&row);
-            heading.of[LS_CELL_CAPTION] = 0;
-            char *name = ls_cell_of(&columns, &row, LS_CELL_NAME);
-            bool title = !ls_path_is_image(name) && find(finder, name).member < 0;
-            if (title && heading.of[LS_CELL_NAME])
-                columns = heading;
-            if (title)
-                continue;
-        }
-        if (!ls_corpus_add_row(listed, &columns, &row, line->number, error))
-            return ls_corpus_blame(listed->file, line->number, error);
+    ls_row *scratch = ls_alloc(1, sizeof *scratch, error);
+    if (!scratch)
+        return false;
+    ls_table table = {.lines = *lines};
+    ls_table_recognize(&table, finder, scratch);
+    table.file = table.file < 0 || table.file >= LS_MAX_FIELDS ? 0 : table.file;
+    ls_fields row = table.first ? fields_at(&table, table.first - 1, scratch) : (ls_fields){0};
+    ls_caption_columns columns = ls_caption_columns_of(&row);
+    columns.of[LS_CELL_NAME] = table.file + 1;
+    columns.of[LS_CELL_CAPTION] = 0;
+    bool ok = true;
+    for (int i = table.first; ok && i < lines->count; i++) {
+        row = fields_at(&table, i, scratch);
+        for (int k = 0; i == table.first && !columns.of[LS_CELL_SPLIT] && k < row.count; k++)
+            if (k != table.file && ls_portion_named(row.items[k]) < LS_PORTIONS)
+                columns.of[LS_CELL_SPLIT] = k + 1;
+        ok = ls_corpus_add_row(listed, &columns, &row, 0, error) ||
+             ls_corpus_blame(listed->file, lines->items[i].number, error);
     }
+    free(scratch);
     ls_corpus_divide_by_folder(listed);
-    return true;
+    return ok;
 }
 
 static bool assign(ls_corpus *corpus, const ls_corpus *listed, const ls_finder *finder,

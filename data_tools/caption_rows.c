@@ -101,7 +101,7 @@ static bool continues_caption(const row_reader *reader, const ls_fields *row, co
 static bool read_row(row_reader *reader, char **rest, int *breaks, ls_error *error) {
     const ls_caption_columns *columns = &reader->columns;
     ls_fields row = peek(reader, *rest);
-    char *name = ls_cell_of(columns, &row, LS_CELL_NAME);
+    char *name = ls_caption_cell(columns, &row, LS_CELL_NAME);
     bool file = name && names_file(name);
     if (ls_line_is_filler(*rest) || (!file && is_heading(&row)))
         return strsep(rest, "\n");
@@ -115,7 +115,7 @@ static bool read_row(row_reader *reader, char **rest, int *breaks, ls_error *err
     }
     row = ls_row_take(rest, reader->separator, columns->count);
     *breaks = row.breaks;
-    if ((name = ls_cell_of(columns, &row, LS_CELL_NAME)))
+    if ((name = ls_caption_cell(columns, &row, LS_CELL_NAME)))
         *find_number(name) = '\0';
     /* Flickr30k's results.csv has a row that lacks the separator after its number. */
     char **caption = &row.items[columns->of[LS_CELL_CAPTION] - 1];

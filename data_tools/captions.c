@@ -101,15 +101,16 @@ static bool choose_vocabulary(caption_job *job, ls_error *error) {
     return ok;
 }
 
-static bool is_replaced(const caption_job *job, const char *manifest) {
+/* A converted split may share images with one that replaces it, or whose name says so, as "train"
+ * does with "trainval", "train_small" and "all". */
+static bool may_share(const caption_job *job, ls_portion portion, const char *manifest) {
+    char other[NAME_MAX + 1];
     const char *file = ls_path_base(manifest);
-    for (ls_portion portion = 0; portion < LS_PORTIONS; portion++) {
-        size_t length = strlen(split_name(job, portion));
-        if (job->wanted[portion] && strncmp(file, split_name(job, portion), length) == 0 &&
-            strcmp(file + length, ".json") == 0)
+    snprintf(other, sizeof other, "%.*s", (int)(strlen(file) - strlen(".json")), file);
+    for (ls_portion written = 0; written < LS_PORTIONS; written++)
+        if (job->wanted[written] && strcmp(other, split_name(job, written)) == 0)
             return true;
-    }
-    return false;
+    return ls_split_kinds_written(other) & ls_split_kinds_written(split_name(job, portion));
 }
 
 static bool check_apart(const caption_job *job, ls_error *error) {
@@ -120,7 +121,7 @@ static bool check_apart(const caption_job *job, ls_error *error) {
         for (ls_portion later = portion + 1; ok && later < LS_PORTIONS; later++)
             ok = ls_caption_splits_apart(split, &job->splits[later], error);
         for (int i = 0; ok && job->wanted[portion] && i < manifests.count; i++)
-            ok = is_replaced(job, manifests.items[i]) ||
+            ok = may_share(job, portion, manifests.items[i]) ||
                  ls_caption_split_apart_from(split, manifests.items[i], job->conversion.storage,
                                              error);
     }

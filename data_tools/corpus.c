@@ -1,6 +1,7 @@
 #include "corpus.h"
 
 #include "path.h"
+#include "splits.h"
 
 #include "lockstep/log.h"
 #include "lockstep/manifest.h"
@@ -13,19 +14,12 @@
 
 const char *const ls_portion_names[LS_PORTIONS] = {"train", "val", "test"};
 
-static ls_portion portion_named(const char *name, size_t length) {
-    static const char *const names[LS_PORTIONS][5] = {{"train", "training", "restval"},
-                                                      {"val", "valid", "validation", "dev"},
-                                                      {"test", "testing"}};
-    for (ls_portion portion = 0; portion < LS_PORTIONS; portion++)
-        for (const char *const *known = names[portion]; *known; known++)
-            if (strlen(*known) == length && strncasecmp(*known, name, length) == 0)
-                return portion;
-    return LS_PORTIONS;
-}
-
 ls_portion ls_portion_named(const char *name) {
-    return portion_named(name, strlen(name));
+    const char *word = strcasecmp(name, "restval") == 0 ? "train" : ls_split_word(name);
+    ls_portion portion = 0;
+    while (portion < LS_PORTIONS && (!word || strcmp(word, ls_portion_names[portion]) != 0))
+        portion++;
+    return portion;
 }
 
 bool ls_corpus_blame(const char *file, int line, ls_error *error) {
@@ -106,7 +100,9 @@ bool ls_corpus_assign(ls_corpus *corpus, ls_corpus_image *image, const char *por
 
 static ls_portion folder_at(const char *path, size_t start) {
     size_t length = strcspn(path + start, "/\\");
-    return path[start + length] ? portion_named(path + start, length) : LS_PORTIONS;
+    char folder[32];
+    snprintf(folder, sizeof folder, "%.*s", (int)length, path + start);
+    return path[start + length] ? ls_portion_named(folder) : LS_PORTIONS;
 }
 
 /* Only the folder at which the names part counts, as a class may be called "train" too. */

@@ -142,15 +142,6 @@ ls_fields ls_row_take(char **rest, char separator, int columns) {
     return row;
 }
 
-ls_fields ls_fields_split(char *text, char separator) {
-    ls_fields fields = {.count = 0};
-    for (int i = 0; text && i < LS_MAX_FIELDS; i++) {
-        fields.items[i] = ls_field_take(&text, separator);
-        fields.count = *fields.items[i] ? i + 1 : fields.count;
-    }
-    return fields;
-}
-
 bool ls_heading_is(const char *heading, const char *const *words) {
     char letters[32] = "";
     for (size_t length = 0; *heading && length + 1 < sizeof letters; heading++)

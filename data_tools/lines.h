@@ -49,9 +49,6 @@ typedef struct ls_fields {
  * breaks. The last of `columns` takes the rest of its line. */
 ls_fields ls_row_take(char **rest, char separator, int columns);
 
-/* All the fields of a line. */
-ls_fields ls_fields_split(char *text, char separator);
-
 /* Whether a column's heading is one of the NULL-ended `words`, but for case and punctuation. */
 bool ls_heading_is(const char *heading, const char *const *words);
 

@@ -75,7 +75,7 @@ bool fuzz_try(const uint8_t *data, size_t size, ls_error *error) {
     "\"images\":[{\"id\":9.0,\"file_name\":\"COCO_9.jpg\"}]}"
 
 void fuzz_seeds(void) {
-    FUZZ_SEED("\0a.jpg#0\tA dog runs .\nb.jpg#zhc#1\t\" Hello \"\nand on\n" FUZZ_NEXT "a\nb.jpg\n");
+    FUZZ_SEED("\0a.jpg#0\tA dog runs .\nand on\nb.jpg#zhc#1\t\" Hello \"\n" FUZZ_NEXT "a\nb.jpg\n");
     FUZZ_SEED("\0Set 1\r\n\r\n;Caption;File name\r\n0;\"A \"\"dog\"\",\nrunning\";a.jpg\r\n");
     FUZZ_SEED("\2image_name| comment_number| comment\na.jpg| 0| A <end>\nx/c.jpg| 1  Two\n");
     FUZZ_SEED("\5image_id,split,text\na,train,It's\nb,val,No\ngone,train,.\n");

@@ -8,6 +8,7 @@ import unicodedata
 
 import h5py
 import pytest
+import xxhash
 from PIL import Image
 
 from support import lockstep_data
@@ -294,6 +295,7 @@ def test_a_split_shares_no_image_with_an_earlier_one(tmp_path, stored):
     said = convert(tmp_path, val, "--split", "val", status=2)
     assert "images/b.jpg is in the split" in said
     assert contents(tmp_path / "out") == before
+    convert(tmp_path, "a.jpg,x\n", "--split", "train_small")
     convert(tmp_path, val, "--split", "val", images={"b.jpg": picture(9, kind="JPEG")})
 
 
@@ -425,6 +427,10 @@ def test_inspect_and_verify(tmp_path):
     with h5py.File(tmp_path / "val-captions.h5", "r+") as file:
         file["words"][0] = facts["captions"]["vocabulary"]
     assert "val-captions.h5: its checksum" in lockstep_data("verify", split, status=2).stderr
+    manifest = json.loads((tmp_path / "val.json").read_text())
+    changed = (tmp_path / "val-captions.h5").read_bytes()
+    manifest["captions"]["xxh3"] = xxhash.xxh3_64_hexdigest(changed)
+    (tmp_path / "val.json").write_text(json.dumps(manifest))
     assert "/words has impossible values" in lockstep_data("inspect", split, status=2).stderr
 
 

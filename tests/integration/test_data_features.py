@@ -59,6 +59,13 @@ def test_choosing_the_array(tmp_path):
     assert read_caption_set(tmp_path / "train")[1][0]["data"].shape == (6, 4)
 
 
+def test_a_split_shares_no_features_with_an_earlier_one(tmp_path):
+    files = {"0.npy": npy(FEATURES)}
+    convert(tmp_path, files)
+    assert "0.npy is in the split" in convert(tmp_path, files, "--split", "val", status=2)
+    convert(tmp_path, {"0.npy": npy(-FEATURES)}, "--split", "val")
+
+
 BAD = {
     "pickled objects are never loaded": npy(np.array({"feat": FEATURES})),
     "of type '<i8'": npy(np.ones((2, 8), "i8")),
