@@ -16,6 +16,10 @@ static bool is_met(demand asked) {
     return asked.needed <= asked.free;
 }
 
+static double strain(demand asked) {
+    return asked.needed / asked.free;
+}
+
 /* The limit that is nearest to being passed, or furthest beyond it. */
 static bool weigh(ls_workload workload, int64_t micro_batch, size_t memory, demand *worst,
                   ls_error *error) {
@@ -38,7 +42,7 @@ static bool weigh(ls_workload workload, int64_t micro_batch, size_t memory, dema
          (double)(f.total + saving + f.loading),
          host->address_space ? (double)host->address_space + held : INFINITY, saving}};
     for (size_t i = 0; i < LS_COUNT(others); i++)
-        if (others[i].needed / others[i].free > worst->needed / worst->free)
+        if (strain(others[i]) > strain(*worst))
             *worst = others[i];
     return true;
 }
@@ -82,35 +86,39 @@ static int64_t first_try(const ls_workload *workload, int64_t groups) {
 }
 
 /* The largest size that cuts `most` samples evenly into whole groups, and fits; or else 0.
- * `asked` is that of the last size tried. */
+ * `least` is then the least demand, which need not be that of the smallest size, as accumulating
+ * takes memory too. */
 static bool search(const ls_workload *workload, int32_t most, size_t memory, int32_t *found,
-                   demand *asked, ls_error *error) {
+                   demand *least, ls_error *error) {
     int64_t groups = ls_divide_up(most, group_size(workload));
     *found = 0;
     for (int64_t size = first_try(workload, groups); size > 0;) {
-        if (!weigh(*workload, samples_in(workload, size), memory, asked, error))
+        demand asked;
+        if (!weigh(*workload, samples_in(workload, size), memory, &asked, error))
             return false;
-        if (is_met(*asked)) {
+        if (is_met(asked)) {
             *found = (int32_t)samples_in(workload, size);
             return true;
         }
+        if (!least->limit || strain(asked) < strain(*least))
+            *least = asked;
         /* The need falls no faster than the size, so nothing above this bound can fit. */
-        int64_t bound = ls_min((int64_t)((double)size * asked->free / asked->needed), size - 1);
+        int64_t bound = ls_min((int64_t)((double)size / strain(asked)), size - 1);
         size = size > 1 ? even_part(groups, ls_max(bound, 1)) : 0;
     }
     return true;
 }
 
-/* `asked` is that of the smallest micro-batch that the recipe allows. */
+/* `asked` is the least demand of any micro-batch that the recipe allows. */
 static bool refuse_smallest(ls_workload workload, size_t memory, demand asked, ls_error *error) {
     int32_t group = workload.norm_batch;
     int32_t found = 0;
     demand least = asked;
-    workload.norm_batch = workload.last_micro_batch = 0;
+    workload.norm_batch = 0;
     if (group && !search(&workload, group, memory, &found, &least, error))
         return false;
     if (!found)
-        return ls_refuse(error, "even with micro-batches of one sample, the model %s",
+        return ls_refuse(error, "the model %s, and micro-batches of one sample would not help",
                          describe(&workload, least).text);
     return ls_refuse(error,
                      "a norm batch of %d %s; train.norm_batch=%d would fit, and makes another run",
@@ -139,10 +147,14 @@ bool ls_workload_fit(ls_workload *workload, int32_t most, size_t memory, ls_erro
     workload->recompute = choice != LS_RECOMPUTE_NEVER;
     int32_t found;
     demand asked = {0};
-    if (!search(workload, given ? given : most, memory, &found, &asked, error))
+    ls_workload anew = *workload; /* as a size above the last launch's may need less than it does */
+    anew.last_micro_batch = 0;
+    if (!search(workload, given ? given : most, memory, &found, &asked, error) ||
+        (!found && workload->last_micro_batch &&
+         !search(&anew, given ? given : most, memory, &found, &asked, error)))
         return false;
     if (!found)
-        return refuse_smallest(*workload, memory, asked, error);
+        return refuse_smallest(anew, memory, asked, error);
     if (given && found != given)
         return weigh(*workload, given, memory, &asked, error) &&
                ls_refuse(error, "train.micro_batch: %d %s; train.micro_batch=%d would fit", given,

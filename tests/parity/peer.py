@@ -2,7 +2,7 @@
 
 Samples are untransformed, and come in Lockstep's order only if the recipe does not shuffle.
 Optimizers, schedules, clipping, losses and loss scaling are PyTorch's own. Only LARS, which it
-lacks, and the batch norm rule for several micro-batches, which differs on purpose, are written out
+lacks, and the batch norm rule for several norm batches, which differs on purpose, are written out
 here.
 """
 
@@ -155,10 +155,10 @@ def freeze(model, settings, epoch):
 
 
 class RunningStatistics:
-    """Moves every batch norm once a step, by the sample-weighted mean over its micro-batches.
+    """Moves every batch norm once a step, by the sample-weighted mean over its norm batches.
 
     PyTorch moves a norm's buffers on each call, so each call is given a copy of them. With one
-    micro-batch a step, the result is just what PyTorch computed.
+    norm batch a step, the result is just what PyTorch computed.
     """
 
     def __init__(self, model):
@@ -245,7 +245,7 @@ def train(recipe, precision, *, samples=None, adapt=None):
             batches = torch.randperm(len(x)).split(settings["batch"])
         batch, total_loss, scale = batches[step % len(batches)], 0.0, scaler.get_scale()
         optimizer.zero_grad()
-        for part in batch.split(settings["micro_batch"]):
+        for part in batch.split(settings.get("norm_batch") or settings["micro_batch"]):
             with torch.autocast("cpu", NARROW.get(precision), enabled=precision in NARROW):
                 loss = mean_loss(recipe, model, teacher, x[part].to(dtype), labels[part])
             loss = loss * (counted(labels[part]) / counted(labels[batch]))

@@ -113,6 +113,21 @@ def test_one_step_through_the_encoder(pictures, name, tmp_path):
     check_one_step(pictures, tmp_path, name, ["fp32"], changes)
 
 
+def test_an_encoder_normalises_over_consecutive_samples(tmp_path):
+    """Although the decoder takes the longest first."""
+    data = Data(tmp_path, each=2, images=[6], side=36)
+    lengths = (data.labels != captioners.IGNORED).sum(1)
+    assert lengths[4:].max() > lengths[:4].min()
+    train = {"micro_batch": "auto", "norm_batch": 4}
+    recipe = data.recipe(tmp_path, "sat", ONE_STEP, {"train": train})
+    ours = trials.train(recipe)
+    exact = peer.train(recipe, "fp64", samples=(data.x, data.labels))
+    assert ours.column("loss") == pytest.approx(exact.column("loss"), rel=1e-5)
+    for name, error in trials.update_errors(recipe, ours.weights, exact.weights).items():
+        behind_relus = name.startswith("encoder.") and "running_" not in name
+        assert error < (5e-2 if behind_relus else 2e-4), name  # rounding may tip one over
+
+
 FROZEN = {
     "nic": ["decoder.embedding"],
     "sat": ["decoder.attention.keys", "decoder.first_h", "decoder.lstm.hidden"],

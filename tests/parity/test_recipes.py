@@ -72,6 +72,14 @@ CASES = {
     "cosine-in-groups": {"optimizer": {"groups": GROUPS}, "schedule": SCHEDULES["cosine-warm"]},
     "cosine-accumulated": {"train": {"micro_batch": 4}, "schedule": {"name": "cosine"}},
     "uneven-micro-batches": {"train": {"micro_batch": 5}},
+    "norm-batches": {"train": {"norm_batch": 3, "micro_batch": "auto"}},
+    "norm-batches-accumulated": {"train": {"norm_batch": 2, "micro_batch": 6}},
+    "norm-batches-kept": {"train": {"norm_batch": 4, "recompute": "never"}},
+    "norm-batches-frozen-with-a-teacher": {
+        "model": {"freeze": ["4"], "frozen_norm": "batch"},
+        "train": {"norm_batch": 4},
+        "distill": {"teacher": TEACHER, "temperature": 4, "alpha": 0.5},
+    },
     "clip-norm": {"train": {"clip_norm": 0.5}},
     "clip-value": {"train": {"clip_value": 0.02}},
     "clip-both-adam": {"train": {"clip_norm": 0.5, "clip_value": 0.02}, "optimizer": ADAM},
@@ -143,6 +151,15 @@ def test_a_step_of_one_sample_counts_fully_and_spares_flat_norms(tmp_path):
     ours = trials.train(recipe)
     assert_follows(recipe, ours, peer.train(recipe, "fp64"))
     assert ours.weights["1.num_batches_tracked"] - ours.weights["3.num_batches_tracked"] == 3
+
+
+def test_a_last_norm_batch_of_one_sample_spares_flat_norms(tmp_path):
+    layers = conv(4, 3, bias=False), "batch_norm", "flatten", "batch_norm", {"linear": CLASSES}
+    train = {"batch": 9, "micro_batch": "auto", "norm_batch": 4}
+    changes = {"train": train, "optimizer": {"lr": 0.05, "weight_decay": 0.1}}
+    recipe = merged(BASE, {"model": trials.sequential(*layers), **changes})
+    recipe = trials.prepare(tmp_path, recipe, (14, *SHAPE[1:]), CLASSES)
+    assert_follows(recipe, trials.train(recipe), peer.train(recipe, "fp64"))
 
 
 @pytest.mark.parametrize(
