@@ -220,6 +220,8 @@ static bool open_from(ls_run *run, const origin *from, ls_error *error) {
         session->settings->data.rules = LS_RULES_NEWEST;
     session->choices = run->record.choices;
     run->record.choices = NULL;
+    if (then && !ls_run_inherit_classes(run, error))
+        return false;
     if (!ls_session_for_training(session, ls_dist_ranks(session->dist), error))
         return false;
     session->workload.last_micro_batch = then ? (int32_t)then->train.micro_batch : 0;
