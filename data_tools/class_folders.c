@@ -2,7 +2,6 @@
 #include "samples.h"
 #include "unicode.h"
 
-#include "lockstep/log.h"
 #include "lockstep/memory.h"
 
 #include <fnmatch.h>
@@ -15,7 +14,7 @@ typedef struct layout {
     const ls_candidate *inside, *outside; /* one that is in a folder, and one that is not */
     int images, strays;                   /* how many are, and are not */
     int deeper, lettered;                 /* images in a subfolder, and in one like a/abbey */
-    int folders, subfolders;              /* archives are not counted as subfolders */
+    int folders, leaves; /* at the top, and holding images without being archives */
     const ls_candidate *in_archive, *in_directory;
 } layout;
 
@@ -39,9 +38,9 @@ static layout survey(const ls_candidates *all, ls_role role) {
         found.deeper += strchr(slash + 1, '/') != NULL;
         found.lettered += ls_path_unlettered(one->below) != one->below && strchr(slash + 1, '/');
         found.folders += !share_folders(one, found.inside, 1);
-        size_t two = (size_t)(ls_path_skip(one->below, 2) - one->below - 1);
-        found.subfolders +=
-            !share_folders(one, found.inside, 2) && !ls_path_archive_extension(one->below, two);
+        size_t whole = (size_t)(ls_path_base(one->below) - one->below - 1);
+        found.leaves += !share_folders(one, found.inside, INT_MAX) &&
+                        !ls_path_archive_extension(one->below, whole);
         bool archive = ls_path_archive_extension(one->below, (size_t)(slash - one->below));
         *(archive ? &found.in_archive : &found.in_directory) = found.inside = one;
     }
@@ -67,7 +66,7 @@ static bool check(ls_candidates *all, layout found, ls_error *error) {
     const char *root = all->tree->root;
     const char *list = all->request->list;
     if (!found.inside && !found.outside)
-        return ls_refuse(error, "%s: none of its files is in %s", list, root);
+        return ls_refuse(error, "%s: it has none of the listed files", root);
     if (found.strays > (list ? 0 : found.images))
         return ls_refuse(error, "%s/%s: it is in no class folder; give --labels FILE%s", root,
                          found.outside->name, list ? " that has labels" : "");
@@ -88,10 +87,10 @@ static int class_depth(ls_candidates *all, layout found, ls_error *error) {
         return (int)ls_max(all->request->class_depth, 1);
     if (found.lettered == found.images || is_class(all, one, INT_MAX))
         return INT_MAX;
-    if (found.deeper == found.images && found.subfolders >= 2 * found.folders)
-        return ls_refuse(error, "%s/%s: its class could be '%s' or '%s'; give --class-depth 1 or 2",
+    if (found.deeper == found.images && found.leaves >= 2 * found.folders)
+        return ls_refuse(error, "%s/%s: its class could be '%s' or '%s'; give --class-depth N",
                          all->tree->root, one->name, class_of(all, one, 1, error),
-                         class_of(all, one, 2, error));
+                         class_of(all, one, INT_MAX, error));
     if (fnmatch("@(*[-_]|[0-9])[0-9][0-9][0-9][0-9]*([0-9]).t@(ar|ar.*|gz)/*", one->below,
                 FNM_EXTMATCH | FNM_PATHNAME) == 0)
         return ls_refuse(error,

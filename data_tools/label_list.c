@@ -19,8 +19,8 @@ enum { NONE = -1, ONE_HOT = -2 };
 /* How many of the sampled rows hold each sort of cell. */
 typedef struct column {
     int filled, numbers, flags, ids, images, splits, serial;
-    int kinds;  /* of those splits */
-    bool spare; /* it may hold labels */
+    int kinds;         /* of those splits */
+    bool spare, parts; /* it may hold labels; it tells the splits apart */
 } column;
 
 typedef struct list_reader {
@@ -46,11 +46,10 @@ static int flag_of(const char *text) {
 
 static void survey(list_reader *r) {
     const ls_table *table = &r->table;
-    if (table->first)
-        ls_table_row(table, table->first - 1, &r->header);
+    ls_table_row(table, table->first - (table->first > 0), &r->header);
     ls_table_row(table, table->first, &r->row);
     bool spaces = table->separator == ' ';
-    if (r->header.count < r->row.count ||
+    if (!table->first || r->header.count < r->row.count ||
         (spaces && (r->header.count > r->row.count || *r->header.text == '#')))
         r->header.count = 0; /* a title or a comment */
     r->width = (int)ls_max(r->header.count, r->row.count);
@@ -150,7 +149,12 @@ static bool choose_columns(list_reader *r, ls_error *error) {
         column *c = &r->columns[i];
         if (i == r->table.file || i == r->label || i == r->part || !c->filled)
             continue;
-        if (holds_splits(r, i)) {
+        if ((c->parts = holds_splits(r, i))) {
+            if (r->part != NONE && !request->where &&
+                c->flags + r->columns[r->part].flags < 2 * r->rows)
+                return ls_refuse(error,
+                                 "%s: several columns tell splits apart; give --where COLUMN=VALUE",
+                                 request->list);
             r->part = r->part == NONE ? i : r->part;
         } else if ((c->spare = !c->images && !counts_rows(r, i))) {
             found = spare++ && (r->columns[found].ids || !c->ids) ? found : i;
@@ -199,20 +203,23 @@ static bool take_hot_classes(const list_reader *r, ls_error *error) {
 static const char *part_of(const list_reader *r, ls_error *error) {
     const ls_request *request = r->all->request;
     const char *cell = ls_cell(&r->row, r->part);
-    int flagged = ls_split_kinds(ls_cell(&r->header, r->part));
     if (request->where) {
         for (const char *at = strchr(request->where, '='); at; at = strchr(at + 1, ','))
             if (strcspn(at + 1, ",") == strlen(cell) && !strncasecmp(at + 1, cell, strlen(cell)))
                 return request->split;
         return "";
     }
-    if (flagged && flag_of(cell) >= 0)
-        return flagged & LS_SPLIT_TRAIN   ? (flag_of(cell) ? "train" : "eval")
-               : !flag_of(cell)           ? "train"
-               : flagged == LS_SPLIT_TEST ? "test"
-                                          : "val";
-    return ls_split_word(cell) ? ls_split_word(cell)
-                               : ls_candidates_keep(r->all, ls_format(error, "%s", cell), error);
+    if (!ls_split_kinds(ls_cell(&r->header, r->part)) || flag_of(cell) < 0)
+        return ls_candidates_keep(r->all, ls_format(error, "%s", cell), error);
+    const char *unflagged = "train";
+    for (int i = r->part; i < r->width; i++) {
+        if (r->columns[i].parts && flag_of(ls_cell(&r->row, i)) > 0)
+            return ls_candidates_keep(r->all, ls_format(error, "%s", ls_cell(&r->header, i)),
+                                      error);
+        if (r->columns[i].parts && ls_split_kinds(ls_cell(&r->header, i)) & LS_SPLIT_TRAIN)
+            unflagged = "eval";
+    }
+    return unflagged;
 }
 
 /* The devkit gives the first validation image, a sea snake, the number 490; it is class 65. */
@@ -229,6 +236,9 @@ static bool take_row(list_reader *r, int index, ls_error *error) {
     ls_table_row(&r->table, index, &r->row);
     const char *file = ls_cell(&r->row, r->table.file);
     const char *label = ls_cell(&r->row, r->label);
+    for (int i = 0; i < r->row.count; i++)
+        if (*r->row.cells[i] == '"' && !strchr(r->row.cells[i] + 1, '"'))
+            return ls_refuse(error, "a quote is not closed; a cell cannot hold a line break");
     if (!*file || (r->label >= 0 && r->part == NONE && !*label))
         return ls_refuse(error, "a file and its label are expected, but the row has only '%.80s'",
                          *file ? file : r->row.cells[0]);
@@ -261,21 +271,6 @@ static bool take_row(list_reader *r, int index, ls_error *error) {
            (r->part == NONE || (one->part = part_of(r, error)));
 }
 
-/* A row whose file is missing and has no extension looks like a heading, but for the rest. */
-static bool is_data(list_reader *r, int index) {
-    ls_table_row(&r->table, index, &r->row);
-    const char *file = ls_cell(&r->row, r->table.file);
-    const char *label = ls_cell(&r->row, r->label == ONE_HOT ? r->width - 1 : r->label);
-    if (!*file || strcmp(file, "0") == 0) /* pandas heads unnamed columns 0, 1 */
-        return false;
-    if (r->label == NONE || r->label == ONE_HOT)
-        return r->label == NONE ? strchr(file, '/') != NULL : false;
-    bool known = r->columns[r->label].numbers && ls_numeral_of(label, &(int64_t){0});
-    for (int i = 0; !known && i < r->all->count; i++)
-        known = strcmp(label, r->all->items[i].label) == 0;
-    return known;
-}
-
 static bool take_rows(list_reader *r, ls_error *error) {
     ls_table *table = &r->table;
     const char *path = r->all->request->list;
@@ -294,9 +289,6 @@ static bool take_rows(list_reader *r, ls_error *error) {
     for (int i = table->first; i < table->lines.count; i++)
         if (!take_row(r, i, error))
             return ls_context(error, "%s:%d", path, table->lines.items[i].number);
-    for (; table->first && is_data(r, table->first - 1); table->first--)
-        if (!take_row(r, table->first - 1, error))
-            return ls_context(error, "%s:%d", path, table->lines.items[table->first - 1].number);
     if (table->first)
         ls_log("%s:%d: '%.60s' is taken for a heading", path,
                table->lines.items[table->first - 1].number,
@@ -345,7 +337,7 @@ bool ls_label_list_read(ls_candidates *all, ls_error *error) {
     if (ok) {
         r->all = all;
         r->finder = finder;
-        ls_table_recognize(&r->table, finder, &r->row);
+        ls_table_recognize(&r->table, finder, &r->row, &r->header);
         ok = r->table.file < 0 ? pair_ids(all, &r->table.lines, error) : take_rows(r, error);
     }
     ls_finder_destroy(finder);

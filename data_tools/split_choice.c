@@ -10,7 +10,7 @@
 /* The folders at one depth of the candidates' paths. */
 typedef struct level {
     int folders, named; /* all of them, and those that are named for a split */
-    int kinds;
+    int kinds, images;
     bool wraps;   /* one of those holds folders */
     bool parents; /* they lie in several folders, as in cat/train and dog/train */
 } level;
@@ -39,6 +39,7 @@ static bool survey(ls_candidates *all, int depth, level *found, ls_error *error)
             found->kinds |= kinds;
             found->parents |= last && strncmp(one->below, last->below, folder - one->below) != 0;
         }
+        found->images++;
         found->wraps |= kinds && strchr(rest, '/');
         last = one;
     }
@@ -55,34 +56,42 @@ static bool are_splits(level found) {
 
 static bool divide_by_folders(ls_candidates *all, ls_error *error) {
     level found = {.folders = 1};
+    int present = 0;
+    for (int i = 0; i < all->count; i++)
+        present += all->items[i].member != NULL;
     int depth = 0;
     for (; found.folders && !all->divided; depth++) {
         found = (level){0};
         if (!survey(all, depth, &found, error))
             return false;
-        all->divided = are_splits(found);
+        all->divided = 2 * found.images > present && are_splits(found);
     }
-    for (int i = 0; all->divided && !found.parents && i < all->count; i++)
-        all->items[i].below = ls_path_skip(all->items[i].below, depth);
+    for (ls_candidate *one = all->items; all->divided && one < all->items + all->count; one++) {
+        one->below = ls_path_skip(one->below, found.parents ? 0 : depth);
+        /* A missing file counts as missing from this split, unless its path names only others. */
+        int kinds = one->member ? 0 : ls_split_kinds(one->name);
+        if (!one->member && (!kinds || kinds & ls_split_kinds(all->request->split)))
+            one->role = LS_ROLE_CHOSEN;
+    }
     return true;
 }
 
 /* How well a part's name fits the split; 0 for not at all. `other` is the one name that is no
  * split's, if there is just one. A folder goes before the archive that it came from. */
-static int fit(const char *part, const char *split, const char *other) {
+static int fit(const char *part, const char *split, const char *other, bool exact) {
     size_t extension = ls_path_archive_extension(part, strlen(part));
     int has = ls_split_kinds(part);
     int wanted = ls_split_kinds_written(split);
-    int rank = strlen(part) - extension == strlen(split) && !strncmp(part, split, strlen(split)) ? 4
-               : has && !(has & ~wanted)                                                         ? 3
-               : has & wanted                                                                    ? 2
-               : other && wanted == LS_SPLIT_TRAIN && strcmp(part, other) == 0                   ? 1
-                                                                               : 0;
+    exact =
+        exact && strlen(part) - extension == strlen(split) && !strncmp(part, split, strlen(split));
+    bool unnamed = other && wanted == LS_SPLIT_TRAIN && strcmp(part, other) == 0;
+    int rank = exact ? 4 : has && !(has & ~wanted) ? 3 : has & wanted ? 2 : unnamed;
     return rank ? 2 * rank - (extension > 0) : 0;
 }
 
 /* Gives the role to all whose part fits best, and returns how many they are. */
-static int assign(ls_candidates *all, const char *split, ls_role role) {
+static int assign(ls_candidates *all, const char *split, ls_role role, bool by_column) {
+    bool exact = !by_column || !ls_split_word(split); /* a column may spell "train" in many ways */
     const char *other = NULL;
     bool several = all->request->where != NULL;
     for (const ls_candidate *one = all->items; one < all->items + all->count; one++)
@@ -96,7 +105,7 @@ static int assign(ls_candidates *all, const char *split, ls_role role) {
         for (int i = 0, rank = 0; i < all->count; i++) {
             ls_candidate *one = &all->items[i];
             if (i == 0 || one->part != one[-1].part)
-                rank = one->part ? fit(one->part, split, several ? NULL : other) : 0;
+                rank = one->part ? fit(one->part, split, several ? NULL : other, exact) : 0;
             best = rank > best ? rank : best;
             if (pass && rank == best) {
                 one->role = role;
@@ -120,12 +129,18 @@ bool ls_split_choose(ls_candidates *all, ls_error *error) {
         all->items[i].role = LS_ROLE_CHOSEN;
     if (!all->divided)
         return true;
-    assign(all, "train", LS_ROLE_TRAINING);
-    int count = assign(all, request->split, LS_ROLE_CHOSEN);
+    assign(all, request->where ? "" : "train", LS_ROLE_TRAINING, by_column);
+    int count = assign(all, request->split, LS_ROLE_CHOSEN, by_column);
     const ls_candidate *example = all->items;
     while (example + 1 < all->items + all->count &&
            (count ? example->role != LS_ROLE_CHOSEN : !example->part))
         example++;
+    for (const ls_candidate *one = all->items; count && by_column && one < all->items + all->count;
+         one++)
+        if (!one->role && !ls_split_kinds(one->part)) {
+            ls_log("%s:%d: rows of '%.60s' are left out", request->list, one->line, one->part);
+            break;
+        }
     if (count) {
         ls_log("the source holds several splits; '%s' has %d of its %d images, such as %s",
                request->split, count, all->count, example->name);

@@ -80,16 +80,35 @@ static void try_columns(ls_table *table, ls_table tried, const ls_finder *finder
         }
 }
 
-void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *scratch) {
+/* A row whose file is missing and has no extension is no heading if its other cells recur. */
+static bool is_data(const ls_table *table, int index, ls_row *row, ls_row *other) {
+    ls_table_row(table, index, row);
+    const char *file = ls_cell(row, table->file);
+    if (!*file || strcmp(file, "0") == 0) /* pandas heads unnamed columns 0, 1 */
+        return false;
+    for (int below = index + 1; below < ls_min(table->lines.count, SAMPLED_ROWS); below++) {
+        ls_table_row(table, below, other);
+        int same = 0;
+        for (int i = 0; i < row->count; i++)
+            same += *row->cells[i] && strcmp(row->cells[i], ls_cell(other, i)) == 0;
+        if (row->count == 1 ? strchr(file, '/') != NULL : 2 * same >= row->count - 1)
+            return true;
+    }
+    return false;
+}
+
+void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *row, ls_row *other) {
     *table = (ls_table){.lines = table->lines, .file = -1};
     int best = 0;
     for (const char *separator = "\t;,| "; *separator; separator++)
         for (int file = 0; file <= (*separator == ' ' ? MOST_WORDS_BEFORE : 0); file++)
             try_columns(table,
                         (ls_table){.lines = table->lines, .separator = *separator, .file = file},
-                        finder, scratch, &best);
+                        finder, row, &best);
     for (int index = (int)ls_min(LS_MAX_HEADING, table->lines.count - 1); index >= 0; index--) {
-        ls_table_row(table, index, scratch);
-        table->first = evidence(finder, ls_cell(scratch, table->file)) ? index : table->first;
+        ls_table_row(table, index, row);
+        table->first = evidence(finder, ls_cell(row, table->file)) ? index : table->first;
     }
+    while (table->first && is_data(table, table->first - 1, row, other))
+        table->first--;
 }

@@ -24,8 +24,8 @@ typedef struct ls_table {
     int tail;
 } ls_table;
 
-/* Sets all but the last two members, from `lines`. */
-void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *scratch);
+/* Sets all but the last two members, from `lines`. The rows are working memory. */
+void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *row, ls_row *other);
 
 void ls_table_row(const ls_table *table, int index, ls_row *row);
 

@@ -78,7 +78,10 @@ SPLIT_SOURCES = {
     "paths alone by path": (APART, rows("/data/set/{}", APART)),
     "paths alone by column": (FILED, rows("{},{}", FILED, PARTS)),
     "split column": (FLAT, rows("{};{};{}", PARTS, FLAT, NAMES, header="split;file;bird")),
-    "other words": (FLAT, rows("{},{},{}", FLAT, NAMES, ["Training", "train"] * 2 + ["valid"] * 2)),
+    "other words": (
+        FLAT,
+        rows("{},{},{}", FLAT, NAMES, ["Training", "train", "train.", "TRAIN"] + ["valid"] * 2),
+    ),
     "any heading": (FLAT, rows("{},{},{}", FLAT, NAMES, PARTS, header="file,bird,data set")),
     "between spaces": (FLAT, rows("{} {} {}", FLAT, NAMES, PARTS)),
     "is_train": (FLAT, rows("{},{},{:d}", FLAT, NAMES, KEPT, header="a,b,is_train")),
@@ -102,6 +105,33 @@ def test_a_source_of_several_splits(source, layout):
     assert source.convert("train", *options) == {i: RIGHT[i] for i in range(4)}
     if layout != "is_train":
         assert "none is named 'test'" in source.refusal("test", *options)
+
+
+def test_a_flag_for_each_held_out_split(source):
+    source.write(
+        *FLAT,
+        list=rows("{},{},{},{}", FLAT, NAMES, "000010", "000001", header="a,b,is_val,is_test"),
+    )
+    found = [
+        sorted(source.convert(split, "--labels", "list")) for split in ("train", "val", "test")
+    ]
+    assert found == [[0, 1, 2, 3], [4], [5]]
+
+
+def test_two_columns_of_splits(source):
+    source.write(*FLAT, list=rows("{},{},{},{}", FLAT, NAMES, PARTS, PARTS[::-1]))
+    assert "several columns tell splits apart" in source.refusal("train", "--labels", "list")
+
+
+def test_a_file_is_missed_only_by_its_own_split(source):
+    source.write(*APART[1:], list=rows("{},{}", APART, NAMES))
+    assert "list:1: 'train/auk/im0.png' is not in" in source.refusal("train", "--labels", "list")
+    assert len(source.convert("val", "--labels", "list")) == 2
+
+
+def test_one_classes_subfolders_are_no_splits(source):
+    source.write(*FILED, "wren/train/0.png", "wren/test/0.png")
+    assert len(source.convert("train")) == 8
 
 
 def test_a_list_named_for_its_split_is_taken_whole(source):
@@ -285,6 +315,11 @@ def test_one_hot_rows(source, classes, hot, form):
 def test_rows_that_are_not_one_hot(source, row):
     source.write(*FLAT, list=one_hot("ab", [0, 1]) + f"\nim2.png,{row}")
     assert "list:4: a one-hot row needs one 1" in source.refusal("train", "--labels", "list")
+
+
+def test_a_first_row_without_its_file_is_no_heading(source):
+    source.write(*FLAT[1:], list=one_hot("abc", [0, 1, 2, 0]).replace(".png", ""))
+    assert "list:2: 'im0' is not in set" in source.refusal("train", "--labels", "list")
 
 
 PLACES = ["a/abbey", "a/apartment/indoor", "a/apartment/outdoor", "b/barn"]

@@ -142,6 +142,7 @@ REFUSED = {
     "it is in no class folder; give --labels FILE that has": ("c.png\na.PNG", None),
     "labels:1: this is not UTF-8 text": (b"PK\3\4\0\0\0", None),
     "labels:2: this is not UTF-8 text": ("c.png,cat\na.PNG,café".encode("cp1252"), None),
+    "labels:1: a quote is not closed": ('c.png,"tabby\ncat"\na.PNG,dog', None),
     "labels: the list is empty": ("\n\n", None),
     "classes:1: 'Our pets' looks like a title": (CLEAN, "Our pets\n" + CLEAN_CLASSES),
     "classes:1: 'Pets' looks like a title": (lines("{file} {label}"), "Pets\n\n" + CLEAN_CLASSES),
