@@ -337,7 +337,8 @@ bool ls_label_list_read(ls_candidates *all, ls_error *error) {
     if (ok) {
         r->all = all;
         r->finder = finder;
-        ls_table_recognize(&r->table, finder, &r->row, &r->header);
+        ls_table_recognize(&r->table, finder, &r->row);
+        ls_table_take_back_rows(&r->table, &r->row, &r->header);
         ok = r->table.file < 0 ? pair_ids(all, &r->table.lines, error) : take_rows(r, error);
     }
     ls_finder_destroy(finder);

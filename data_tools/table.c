@@ -80,7 +80,7 @@ static void try_columns(ls_table *table, ls_table tried, const ls_finder *finder
         }
 }
 
-/* A row whose file is missing and has no extension is no heading if its other cells recur. */
+/* A heading's cells do not recur below it. */
 static bool is_data(const ls_table *table, int index, ls_row *row, ls_row *other) {
     ls_table_row(table, index, row);
     const char *file = ls_cell(row, table->file);
@@ -97,7 +97,7 @@ static bool is_data(const ls_table *table, int index, ls_row *row, ls_row *other
     return false;
 }
 
-void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *row, ls_row *other) {
+void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *row) {
     *table = (ls_table){.lines = table->lines, .file = -1};
     int best = 0;
     for (const char *separator = "\t;,| "; *separator; separator++)
@@ -109,6 +109,9 @@ void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *row, l
         ls_table_row(table, index, row);
         table->first = evidence(finder, ls_cell(row, table->file)) ? index : table->first;
     }
+}
+
+void ls_table_take_back_rows(ls_table *table, ls_row *row, ls_row *other) {
     while (table->first && is_data(table, table->first - 1, row, other))
         table->first--;
 }

@@ -24,8 +24,11 @@ typedef struct ls_table {
     int tail;
 } ls_table;
 
-/* Sets all but the last two members, from `lines`. The rows are working memory. */
-void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *row, ls_row *other);
+/* Sets all but the last two members, from `lines`. */
+void ls_table_recognize(ls_table *table, const ls_finder *finder, ls_row *row);
+/* Moves `first` up over rows that only look like a heading, as their file is missing and has no
+ * extension. The rows are working memory. */
+void ls_table_take_back_rows(ls_table *table, ls_row *row, ls_row *other);
 
 void ls_table_row(const ls_table *table, int index, ls_row *row);
 
