@@ -208,7 +208,7 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
 const ls_command ls_command_predict = {
     .name = "predict",
     .operands = "RUN_DIR IMAGE... [key.path=value ...]",
-    .summary = "Classify or caption JPEG and PNG files, and print one line of JSON for each.",
+    .summary = "Classify or caption image files, and print one line of JSON for each.",
     .details = "Images go through data.eval_transform. A recipe with model.weights may stand in "
                "for RUN_DIR;\nimages are then RGB, unless model.in_channels is 1.\n"
                "A file that cannot be read is named and gets no line, and the status is then 2.",

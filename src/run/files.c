@@ -98,14 +98,13 @@ void ls_run_log(ls_run *run, const ls_metrics_value *values, int count) {
 
 static bool save(ls_run *run, ls_error *error) {
     ls_session *session = run->session;
-    if (!ls_dist_follow(session->dist, ls_claim_check(run->claim, error), error))
-        return false;
     if (session->speaks && !ls_metrics_sync(run->metrics, error))
         ls_log("warning: %s", error->message);
     ls_record record = run->record;
     record.choices = session->choices;
     record.classes = session->classes;
-    ls_checkpoint checkpoint = {.step = run->step, .text = ls_record_text(&record, error)};
+    ls_checkpoint checkpoint = {
+        .step = run->step, .claim = run->claim, .text = ls_record_text(&record, error)};
     bool ok = checkpoint.text && ls_engine_save(session->engine, &checkpoint.tensors, error);
     ok = ls_dist_agree(session->dist, ok, error) &&
          ls_checkpoint_write(session->dist, run->out, &checkpoint, error);

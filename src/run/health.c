@@ -48,7 +48,7 @@ static bool explain(const ls_run *run, ls_error *error) {
                                            "size of the data's values, and data.std"
                                          : "lower optimizer.lr, or check the data");
     if (run->saved >= 0)
-        ls_fail(error, "%s. The checkpoint of step %" PRId64 " is kept", error->message,
+        ls_fail(error, "%s. The checkpoints up to step %" PRId64 " are kept", error->message,
                 run->saved);
     return false;
 }

@@ -191,12 +191,14 @@ static bool save(loop *l, ls_error *error) {
 static bool validate(loop *l, ls_error *error) {
     ls_run *run = l->run;
     ls_score before = run->record.val;
-    if (!ls_run_validate(run, error) && error->status != LS_STOPPED)
+    bool scored = ls_run_validate(run, error) || error->status == LS_STOPPED;
+    if (!scored && error->status != LS_BAD_INPUT)
         return false;
-    ls_error lost;
-    if (!ls_run_check_validation(run, before, &lost)) {
-        if (save(l, error)) /* the steps were sound, so the fault may be the split's */
-            *error = lost;
+    if (!scored || !ls_run_check_validation(run, before, error)) {
+        /* The steps were sound, and a fault of the split must not cost them. */
+        ls_error cause = *error;
+        if (run->saved == run->step || save(l, error))
+            *error = cause;
         return false;
     }
     run->stop_reason = ls_stopper_agree(&run->stopper);

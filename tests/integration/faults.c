@@ -129,6 +129,14 @@ int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int t
     return PMPI_Isend(buf, count, datatype, dest, tag, comm, request);
 }
 
+/* The call `allreduce` begins MPI's own all-reduce of gradients. */
+int MPI_Iallreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype, MPI_Op op,
+                   MPI_Comm comm, MPI_Request *request) {
+    if (datatype == MPI_FLOAT)
+        strikes("allreduce", "");
+    return PMPI_Iallreduce(sendbuf, recvbuf, count, datatype, op, comm, request);
+}
+
 /* The call `hdf5` is made inside these two. Entering them from two threads is fatal. */
 static herr_t transfer(const char *name, const hid_t ids[5], const void *buffer) {
     static atomic_int inside;

@@ -9,11 +9,11 @@ from support import lockstep, write_h5
 LINEAR = "model.layers=[flatten, {linear: 6}]", "data.train_transform=null", "data.std=[0.25]"
 
 
-def spoilt(path, count, rows):
-    """Those rows are finite, until they are normalised."""
+def spoilt(path, count, rows, value=3e38):
+    """By default those rows are finite, until they are normalised."""
     images, labels = samples(count)
     images = images.astype("f4") / 255
-    images[rows] = 3e38
+    images[rows] = value
     return write_h5(path, images, labels)
 
 
@@ -66,3 +66,10 @@ def test_a_validation_that_stays_infinite(tmp_path, steps, last):
     if steps == last:
         assert_failed(run.train(f"train.steps={steps}", status=1), last, "b.h5")
         assert "b.h5" in the_error(lockstep("eval", run.out, "--weights", last, status=1))
+
+
+def test_a_nan_in_the_validation_data_is_named_and_costs_no_step(tmp_path):
+    train, val = spoilt(tmp_path / "a.h5", 48, []), spoilt(tmp_path / "b.h5", 11, [3], np.nan)
+    run = Run(tmp_path, "run", *LINEAR, f"data.train={train}", f"data.val={val}")
+    assert_failed(run.train(status=2, ranks=2), 3, "b.h5", "sample 3")
+    assert run.saved_steps() == [3]

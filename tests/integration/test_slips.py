@@ -9,7 +9,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 from tiny import Run, samples, the_error, warnings
 
-from support import lockstep, lockstep_data, write_h5
+from support import ROOT, lockstep, lockstep_data, write_h5, write_recipe
 
 POOLED = ["model.layers=[{conv: 6}, global_avg_pool]", "data.train_transform=null"]
 
@@ -103,6 +103,27 @@ def test_a_teacher_saved_from_a_wrapper(tmp_path, resnet):
 
     teacher = wrapped(resnet, tmp_path / "w.safetensors", "module.")
     assert student("wrapped", teacher) == student("plain", resnet.out / "final.safetensors")
+
+
+def test_an_encoder_saved_from_a_wrapper(tmp_path, resnet):
+    def captioner(name, weights):
+        encoder = {"name": "resnet18", "weights": weights}
+        recipe = {
+            "out": tmp_path / name,
+            "device": "cpu",
+            "threads": 1,
+            "model": {"name": "nic", "embedding": 8, "hidden": 8, "encoder": encoder},
+            "data": {
+                "train": ROOT / "tests/fixtures/data-v1/captions/train",
+                "train_transform": [{"resize": [8, 8]}],
+            },
+            "train": {"steps": 1, "batch": 8},
+        }
+        lockstep("train", write_recipe(tmp_path / f"{name}.yaml", recipe))
+        return (tmp_path / name / "final.safetensors").read_bytes()
+
+    weights = wrapped(resnet, tmp_path / "w.safetensors", "model.module.")
+    assert captioner("wrapped", weights) == captioner("plain", resnet.out / "final.safetensors")
 
 
 def test_two_models_in_one_file(tmp_path):

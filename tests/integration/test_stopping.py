@@ -267,17 +267,24 @@ def test_a_live_job_on_another_host_keeps_its_directory(tmp_path):
 
 @pytest.mark.parametrize(
     ("moment", "takeover", "ranks"),
-    [("step", "rewritten", 2), ("step", "removed", 1), ("validation", "replaced", 1)],
+    [
+        ("step", "rewritten", 2),
+        ("step", "removed", 1),
+        ("validation", "replaced", 1),
+        ("save", "replaced", 2),
+    ],
 )
 def test_a_job_whose_claim_was_taken_over_writes_nothing_more(tmp_path, moment, takeover, ranks):
     """Rank 0 is suspended in the middle of its work, and finds another's claim when it wakes."""
-    file, call = ("train.h5", 400) if moment == "step" else ("held.h5", 200)
-    run = FaultyRun(tmp_path, "run", ENDLESS, "checkpoint.every_steps=2", "log.tensorboard=false")
-    val = write_h5(tmp_path / "held.h5", *samples(40 if moment == "step" else 2000))
-    faults = fault(0, "load", file, "signal", SIGSTOP, (call, call))
-    if moment == "step":
-        run.overrides += ["validate.every_epochs=1000000", "checkpoint.every_steps=1000000"]
-    process = run.start(f"data.val={val}", faults=faults, ranks=ranks)
+    call, file, count, settings = {
+        "step": ("load", "train.h5", 400, ["validate.every_epochs=1000000"]),
+        "validation": ("load", "held.h5", 200, []),
+        "save": ("allocate", "step-", 2, ["checkpoint={every_steps: 2, keep: 1}"]),
+    }[moment]
+    run = FaultyRun(tmp_path, "run", ENDLESS, "log.tensorboard=false", *settings)
+    write_h5(tmp_path / "held.h5", *samples(2000))
+    faults = fault(0, call, file, "signal", SIGSTOP, (count, count))
+    process = run.start(faults=faults, ranks=ranks)
     wait_until(lambda: any(map(is_suspended, session_of(process))), process)
     if takeover != "rewritten":
         (run.out / ".claim").unlink()
@@ -289,7 +296,9 @@ def test_a_job_whose_claim_was_taken_over_writes_nothing_more(tmp_path, moment, 
     assert ("job 77" if takeover != "removed" else "removed") in the_error(process)
     assert not process.stdout
     after = run.files()
-    # The line that it was just writing may still come.
+    # The line or the draft that it was just writing may still come.
+    for draft in run.out.glob("checkpoints/*.tmp"):
+        del before[draft], after[draft]
     log = run.out / "metrics.jsonl"
     assert after.pop(log).count(b"\n") - before.pop(log).count(b"\n") <= 1
     assert after == before

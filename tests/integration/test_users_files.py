@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 from tiny import Run, the_error, warnings
 
-from support import lockstep
+from support import ROOT, lockstep
 
 MINE = {
     "data.json": '{"height": 8, "width": 8, "channels": 3}\n',
@@ -81,12 +81,16 @@ def test_each_end_of_a_run_that_is_made_longer_is_kept(tmp_path):
         ("scaling.csv", "scaling ."),
         ("scaling.html", "scaling ."),
         ("trace.json", "bench {run}/recipe.yaml --steps 1 --trace trace.json"),
+        (
+            "found.json",
+            "eval {kept}/checkpoint-v1/captioner data.train={kept}/data-v1/features/train --results found.json",
+        ),
     ],
 )
 def test_other_commands_replace_only_their_own(tmp_path, run, name, command):
     point = {"ranks": 1, "batch": 8, "samples_per_s": 10, "step_s": 0.8, "allreduce_s": 0}
     (tmp_path / "weak-1.json").write_text(json.dumps(point))
-    words = command.format(run=run.out).split()
+    words = command.format(run=run.out, kept=ROOT / "tests/fixtures").split()
     path = tmp_path / name
     if name.endswith("safetensors"):
         save_file(run.weights(), path, metadata={"format": "pt"})
