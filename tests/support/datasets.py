@@ -17,8 +17,9 @@ from PIL import Image
 def write_idx_files(folder, count):
     """Noise, as the four files of MNIST."""
     folder.mkdir(exist_ok=True)
-    images = np.random.default_rng(0).integers(256, size=(count, 28, 28))
+    random = np.random.default_rng(0)
     for split in "train", "t10k":
+        images = random.integers(256, size=(count, 28, 28))
         for kind, array in ("images-idx3", images), ("labels-idx1", np.arange(count) % 10):
             header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
             content = gzip.compress(header + array.astype(np.uint8).tobytes())
