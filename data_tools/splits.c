@@ -45,8 +45,10 @@ int ls_split_kinds_written(const char *split) {
     return strcmp(split, "all") == 0 ? EVERY_KIND : ls_split_kinds(split);
 }
 
-bool ls_split_word(const char *text) {
-    return word_kinds(text, strlen(text)) != 0;
+const char *ls_split_word(const char *text) {
+    static const char *const names[EVERY_KIND + 1] = {
+        [LS_SPLIT_TRAIN] = "train", [LS_SPLIT_VAL] = "val", [LS_SPLIT_TEST] = "test"};
+    return names[word_kinds(text, strlen(text))];
 }
 
 bool ls_is_manifest(const char *path) {
