@@ -240,7 +240,7 @@ static void convert_pixel(const reader *self, const uint8_t *const *rows, size_t
     uint32_t most = (1U << self->bits) - 1;
     uint32_t alpha = self->premultiplied ? sample_at(self, rows, x, self->colours) : most;
     uint8_t bytes[4] = {0};
-    for (int c = 0; c < self->colours && alpha && !self->palette[0]; c++) {
+    for (int c = 0; c < self->colours && alpha && self->photometric != PHOTOMETRIC_PALETTE; c++) {
         uint32_t value = (uint32_t)ls_min(sample_at(self, rows, x, c), alpha);
         bytes[c] = self->bits == 16 && !self->premultiplied ? ls_levels_apply(self->levels, value)
                                                             : ls_scale_to_byte(value, alpha);

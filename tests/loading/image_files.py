@@ -1,9 +1,18 @@
-"""Writes the kinds of TIFF, BMP and PNM files that Pillow reads but does not write."""
+"""Pillow as the reference, and the kinds of TIFF, BMP and PNM files that it cannot write."""
 
+import io
 import struct
 import zlib
 
 import numpy as np
+from PIL import Image, ImageOps
+
+
+def pillow(data):
+    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    if image.mode.startswith("I"):  # convert() would clip 16-bit grey
+        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
+    return np.asarray(image.convert("RGBA").convert("RGB"))
 
 
 def packed(rows, bits, order=">"):

@@ -1,12 +1,11 @@
 """JPEG and PNG files decode as they do in Pillow."""
 
-import io
 import struct
 
-import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
+from image_files import pillow
 from loading import (
     decode,
     difference,
@@ -19,13 +18,6 @@ from loading import (
     refusal,
     write_split,
 )
-
-
-def pillow(data):
-    image = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
-    if image.mode.startswith("I"):  # convert() would clip 16-bit grey
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-    return np.asarray(image.convert("RGBA").convert("RGB"))
 
 
 def with_orientation(orientation, kind, order):

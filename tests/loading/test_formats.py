@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from image_files import bmp, pnm, tiff
+from image_files import bmp, pillow, pnm, tiff
 from loading import DRIVER, decode, difference, encode, load, patched, picture, write_split
 from support import run
-from test_decoding import pillow
 
 HEIGHT, WIDTH = 37, 53
 IMAGE = picture(HEIGHT, WIDTH)
