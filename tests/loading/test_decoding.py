@@ -3,9 +3,9 @@
 import struct
 
 import pytest
+from image_files import pillow
 from PIL import Image
 
-from image_files import pillow
 from loading import (
     decode,
     difference,

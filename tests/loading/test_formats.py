@@ -4,9 +4,9 @@ import struct
 
 import numpy as np
 import pytest
+from image_files import bmp, pillow, pnm, tiff
 from PIL import Image
 
-from image_files import bmp, pillow, pnm, tiff
 from loading import DRIVER, decode, difference, encode, load, patched, picture, write_split
 from support import run
 
