@@ -108,6 +108,13 @@ static bool is_set(const char *pattern, strings shell) {
     return *entry != NULL;
 }
 
+/* A step without PMIx inherits the variables of one with, from which it was started. */
+static bool has_another_steps_pmix(void) {
+    const char *space = getenv("PMIX_NAMESPACE");
+    return space && fnmatch("slurm.pmix.*", space, 0) == 0 && !getenv("PMI_FD") &&
+           strtol(strrchr(space, '.') + 1, NULL, 10) != number_in("SLURM_STEP_ID");
+}
+
 /* A step of one task may hold another launcher. */
 static bool find_known(strings shell, bool hinted, ls_launcher *found) {
     for (size_t i = 0; i < LS_COUNT(launchers); i++) {
@@ -156,6 +163,7 @@ ls_launcher ls_launcher_find(void) {
     bool hinted = false;
     for (size_t i = 0; i < LS_COUNT(hints); i++)
         hinted = hinted || is_set(hints[i], shell);
+    hinted = hinted && !has_another_steps_pmix();
     ls_launcher found;
     if (!find_known(shell, hinted, &found))
         found = find_unknown(shell, hinted);

@@ -35,6 +35,7 @@ test-mpich: all
 	    MPI_LIBS='-L$(MPICH_LIB) -Wl,--disable-new-dtags,-rpath,$(MPICH_LIB) -lmpich' mpich/all
 
 MPICH_TESTS := tests/integration/test_watchdog.py::test_ranks_with_devices \
+    tests/integration/test_watchdog.py::test_a_hang_is_reported_once \
     tests/integration/test_doctor.py::test_a_sound_allocation_passes \
     tests/cluster/workstation.py::test_ctrl_c_and_a_closed_terminal_save \
     $(addprefix tests/cluster/pbs_jobs.py::,test_qdel_saves_and_holds test_conversion \

@@ -1,5 +1,7 @@
 """The scripts of jobs/slurm, submitted to a real Slurm."""
 
+import os
+import pty
 import re
 import shutil
 import signal
@@ -12,7 +14,7 @@ from cluster.long_run import AWKWARD, JOBS, LongRun, text_of, until, write_photo
 from cluster.scaling import BATCHES, assert_swept
 from cluster.slurm import NODES, Slurm
 from integration.tiny import STOPPED
-from support import ROOT, lockstep, lockstep_data
+from support import BUILD, ROOT, lockstep, lockstep_data
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +147,8 @@ def test_converted_data_is_staged_to_each_node_and_removed(slurm, tmp_path):
     split = f"data.train={tmp_path / AWKWARD}/train"
     run = LongRun(tmp_path, "run", split)
     job = training(slurm, run, before=[f"--stage={slurm.disk}"])
-    wanted = sorted(["val.h5", *(path.name for path in (tmp_path / AWKWARD).iterdir())])
+    shards = (path.name for path in (tmp_path / AWKWARD).glob("*.h5"))
+    wanted = sorted(["val.h5", "train.json", *shards])
     assert len(wanted) > 3 and [slurm.files_on(node) for node in NODES] == [wanted] * 2
     assert (run.out / "recipe.yaml").read_text().count(str(slurm.disk)) == 2
     job.warn()
@@ -200,6 +203,26 @@ def test_a_scaling_sweep_fills_one_node_and_then_both(slurm, tmp_path):
     for node, steps in ("n1", 6), ("n2", 2):
         launched = rf"task StepId={job.number}\.\d+ request"
         assert len(re.findall(launched, text_of(slurm.folder / f"{node}.log"))) == steps
+
+
+def test_commands_in_the_shell_of_a_step_get_the_ranks_that_they_ask_for(slurm, tmp_path):
+    train = f"{BUILD}/lockstep train {LongRun(tmp_path).recipe} train.steps=1"
+    lines = [
+        f"{train} out=typed 2>typed.log",
+        f"srun --overlap --mpi=pmix -n2 {train} out=joined 2>joined.log </dev/null",
+        f"srun --overlap --mpi=none -n2 {train} out=lone 2>lone.log </dev/null",
+        f"sbatch --wait --nodes=1 --ntasks=1 --output=batch.log --wrap='{train} out=batch'",
+    ]
+    (tmp_path / "lines").write_text("\n".join(["((SLURM_PROCID == 0)) || exit 0; set -m; exec >shell.log", *lines, "exit"]))
+    ours, terminal = pty.openpty()
+    shell = "srun", "--mpi=pmix", "-n2", "--pty", "bash", "lines"
+    slurm(*shell, stdin=terminal, stdout=terminal, cwd=tmp_path)
+    os.close(terminal)
+    os.close(ours)
+    for name, ranks in ("typed", "1 rank"), ("joined", "2 ranks"), ("batch", "1 rank"):
+        assert f"sequential on {ranks}" in text_of(tmp_path / f"{name}.log"), name
+    assert text_of(tmp_path / "lone.log").count("srun started 2 ranks") == 1
+    assert not (tmp_path / "lone").exists()
 
 
 def faults(job):

@@ -1,9 +1,11 @@
 """Runs across two hosts, each a network namespace of this test's own."""
 
+import errno
 import re
 
 import pytest
-from faults import FaultyRun, wait_until
+import yaml
+from faults import ALWAYS, EVERY_RANK, FaultyRun, fault, wait_until
 from tiny import assert_same_run, the_error
 
 from bench.hosts import NoHosts, limit_fabric, mpi_environment, two_hosts
@@ -27,9 +29,10 @@ def across(hosts, folder, *ranks):
     return {"through": launcher, "ranks": 1, "env": mpi_environment(hosts, folder)}
 
 
-def test_a_cut_link_ends_in_the_watchdogs_report(tmp_path, hosts):
+@pytest.mark.parametrize("algorithm", ["mpi", "own"])
+def test_a_cut_link_ends_in_the_watchdogs_report(tmp_path, hosts, algorithm):
     run = FaultyRun(tmp_path, "run", "train.epochs=1000000", "comm.timeout_minutes=0.06")
-    process = run.start("data.val=null", **across(hosts, tmp_path, 1, 1))
+    process = run.start("data.val=null", f"comm.algorithm={algorithm}", **across(hosts, tmp_path, 1, 1))
     wait_until(run.has_begun, process)
     hosts[1].shell("ip link set fabric down")
     error = the_error(finish(process, status=1, timeout=40))
@@ -38,12 +41,40 @@ def test_a_cut_link_ends_in_the_watchdogs_report(tmp_path, hosts):
 
 
 def test_neither_the_network_nor_the_buckets_change_a_bit(tmp_path, hosts):
-    """The run is resumed on a slower link, which it measures anew."""
+    """The run is resumed on a slower link. Two nodes leave MPI no choice of order."""
     together = FaultyRun(tmp_path, "together", "comm.bucket_mb=0.001").train(ranks=4)
     apart = FaultyRun(tmp_path, "apart")
-    apart.train("stop.at_step=5", status=75, **across(hosts, tmp_path, 2, 2))
+    apart.train("stop.at_step=5", "comm.algorithm=mpi", status=75, **across(hosts, tmp_path, 2, 2))
     limit_fabric(hosts, 0.1)
-    assert_same_run(apart.train(**across(hosts, tmp_path, 2, 2)), together)
+    assert_same_run(apart.train("comm.algorithm=own", **across(hosts, tmp_path, 2, 2)), together)
+
+
+def algorithm_of(run):
+    return yaml.safe_load((run.out / "recipe.yaml").read_text())["comm"]["algorithm"]
+
+
+def with_slow(call):
+    return fault(EVERY_RANK, call, "*", "sleep", 60, ALWAYS)
+
+
+def test_auto_takes_the_librarys_all_reduce_unless_it_loses_and_keeps_the_choice(tmp_path, hosts):
+    launch = across(hosts, tmp_path, 1, 1)
+    run = FaultyRun(tmp_path)
+    run.train("stop.at_step=1", faults=with_slow("allreduce"), status=75, **launch)
+    assert algorithm_of(run) == "own"
+    lost = fault(EVERY_RANK, "allreduce", "*", "signal", 9)
+    assert algorithm_of(run.train(faults=lost, **launch)) == "own"
+    other = FaultyRun(tmp_path, "other").train("train.steps=1", "train.epochs=null", faults=with_slow("send"), **launch)
+    assert algorithm_of(other) == "mpi"
+
+
+def test_the_exact_wire_keeps_its_bits_through_mpi_and_one_rank_a_node_saves(tmp_path, hosts):
+    exact = "comm.wire=exact", "comm.algorithm=mpi"
+    faults = "".join(fault(rank, "write", "step-", "fail", errno.EIO) for rank in (1, 3))
+    apart = FaultyRun(tmp_path, "apart", *exact)
+    apart.train(faults=faults, **across(hosts, tmp_path, 2, 2))
+    assert apart.warnings() == []
+    assert_same_run(apart, FaultyRun(tmp_path, "alone", *exact).train(ranks=1))
 
 
 def test_doctor_gives_the_link_in_the_words_of_plan(tmp_path, hosts):
@@ -52,3 +83,4 @@ def test_doctor_gives_the_link_in_the_words_of_plan(tmp_path, hosts):
     run = FaultyRun(tmp_path).train(command="doctor", **across(hosts, tmp_path, 2, 1))
     words = re.search(r"--latency [\d.]+ --bandwidth ([\d.]+)", run.process.stdout)
     assert 0 < float(words[1]) < 2.5
+    assert "all-reduce goes by TCP through fabric; MPI is " in run.process.stdout
