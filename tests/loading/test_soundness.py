@@ -57,9 +57,9 @@ def draw(classes, count, seed):
 @pytest.mark.parametrize("classes, count", [(2, 200), (10, 1000), (100, 6000)])
 def test_only_data_in_class_order_is_refused(tmp_path, settings, classes, count):
     for seed in range(4):
-        labels = draw(classes, count, seed)
-        assert accepts(write_h5(tmp_path / "a.h5", IMAGES[:count], labels), **settings)
-    for labels in np.sort(labels), np.arange(count) * classes // count:
+        drawn = draw(classes, count, seed)
+        assert accepts(write_h5(tmp_path / "a.h5", IMAGES[:count], drawn), **settings)
+    for labels in np.sort(drawn), np.arange(count) * classes // count:
         plain = write_h5(tmp_path / "a.h5", IMAGES[:count], labels)
         for train in plain, write_split(tmp_path / "train", IMAGES[:count], labels, 5):
             message = refusal(train, training=True, val_fraction=0.1, **settings)
