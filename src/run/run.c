@@ -91,7 +91,7 @@ static void remove_stop_file(const ls_run *run, ls_stop_reason reason) {
 static void give_up(void *self, ls_stop_reason reason, double waited) {
     const ls_run *run = self;
     ls_error error;
-    char left[64] = "no step had been made";
+    char left[64] = "this launch had made no step";
     if (run->kept.step)
         snprintf(left, sizeof left, "the run stays at step %" PRId64, run->kept.step);
     else if (run->kept.begun)

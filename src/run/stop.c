@@ -100,8 +100,9 @@ static void *watch(void *argument) {
         ls_stop_reason reason = find_reason(stopper, tick);
         double limit = stopper->grace + stopper->awaited;
         if (leads && reason && reason != LS_STOP_AT_STEP && !acknowledged) {
-            ls_log("asked to stop (%s): saving after this step, if it ends within %s",
-                   ls_stop_name(reason), ls_text_duration(limit).text);
+            ls_log(
+                "asked to stop (%s): saving once the work under way ends, which may take up to %s",
+                ls_stop_name(reason), ls_text_duration(limit).text);
             acknowledged = true;
         }
         pthread_mutex_lock(&stopper->lock);
