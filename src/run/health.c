@@ -55,7 +55,9 @@ static bool explain(const ls_run *run, ls_error *error) {
 
 bool ls_run_check_steps(const ls_run *run, ls_error *error) {
     const ls_record *record = &run->record;
-    bool ends = run->step == run->session->schedule.steps;
+    /* With a rate of 0, the final weights are meant to be the first. */
+    bool ends =
+        run->step == run->session->schedule.steps && run->session->settings->optimizer.lr > 0;
     int64_t row = ls_min(ls_max(record->steps_per_epoch, LEAST_IN_ROW), MOST_IN_ROW);
     bool mostly = 2 * record->futile > run->step && (ends || record->futile >= MOST_IN_ROW);
     if (record->futile_in_row >= (ends ? ROW_AT_END : row))
