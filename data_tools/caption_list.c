@@ -1,6 +1,7 @@
 #include "caption_list.h"
 
 #include "caption_columns.h"
+#include "splits.h"
 #include "table.h"
 
 #include "lockstep/log.h"
@@ -50,7 +51,9 @@ static bool read_list(ls_corpus *listed, const ls_lines *lines, const ls_finder 
              ls_corpus_blame(listed->file, lines->items[i].number, error);
     }
     free(scratch);
-    ls_corpus_divide_by_folder(listed);
+    /* A list that is named for one split is that split, wherever its images lie. */
+    if (__builtin_popcount((unsigned)ls_split_kinds(ls_path_base(listed->file))) != 1)
+        ls_corpus_divide_by_folder(listed);
     return ok;
 }
 

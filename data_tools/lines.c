@@ -106,10 +106,10 @@ static char *closing_quote(char *field, field_form form) {
 
 /* Sets `ends_row` at the end of a line, and adds the line breaks within quotes to `breaks`. */
 static char *take_field(char **rest, field_form form, bool *ends_row, int *breaks) {
-    char *field = skip_blanks(*rest, form.separator == ' ' ? '\0' : form.separator);
+    char *field = skip_blanks(*rest, (char)(form.separator == ' ' ? 0 : form.separator));
     char *quote = closing_quote(field, form);
     char *end = quote ? quote : field;
-    end += strcspn(end, (char[]){'\n', form.last ? '\0' : form.separator, '\0'});
+    end += strcspn(end, (char[]){'\n', (char)(form.last ? 0 : form.separator), '\0'});
     *ends_row = !*end || *end == '\n';
     *rest = *end ? end + 1 : NULL;
     *end = '\0';

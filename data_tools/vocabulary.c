@@ -79,8 +79,10 @@ bool ls_vocabulary_count(ls_vocabulary *vocabulary, const char *caption, ls_erro
     bool ok = true;
     for (int i = 0;
          ok && i < vocabulary->max_words && ls_word_next(&caption, vocabulary->rules, &word); i++) {
-        char *composed = ls_nfc(word.text, error);
-        json_t *count = composed ? json_object_get(vocabulary->table, composed) : NULL;
+        json_t *count = json_object_get(vocabulary->table, word.text);
+        char *composed = count ? NULL : ls_nfc(word.text, error);
+        if (composed)
+            count = json_object_get(vocabulary->table, composed);
         if (count)
             json_integer_set(count, json_integer_value(count) + 1);
         else

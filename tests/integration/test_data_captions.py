@@ -118,9 +118,9 @@ SENTENCES = {
     "ÉTÉ à Москва": "été à москва",
     "一只 狗 在\u3000草地 上 奔跑 。": "一只 狗 在 草地 上 奔跑",
     "कुत्ता दौड़ता है।": "कुत्ता दौड़ता है",
-    "Շուն վազում է։ ȺȺ": "շուն վազում է ⱥⱥ",  # noqa: RUF001
+    "Շուն վազում է։ ȺȺ": "շուն վազում է ⱥⱥ",
     "ジョン・スミス። 5€ 🐕": "ジョン スミス 5 🐕",
-    "Foot\u00adball می\u200cدود۔": "football می\u200cدود",  # noqa: RUF001
+    "Foot\u00adball می\u200cدود۔": "football می\u200cدود",
 }
 
 
@@ -155,7 +155,7 @@ def test_names_match_in_every_normal_form(tmp_path, listed, stored):
 
 # What version 0.1 made of each: it knew fewer capitals and marks, and did not normalise.
 EARLIER = {
-    "Շուն շուն է։": "Շուն շուն է։",  # noqa: RUF001
+    "Շուն շուն է։": "Շուն շուն է։",
     "Cafe\u0301 col·legi, 5€": "cafe\u0301 col·legi 5€",
     "ジョン・スミス 〒1 ÉTÉ": "ジョン・スミス 1 été",
     "E\u0301te\u0301": "e\u0301te\u0301",
@@ -285,6 +285,16 @@ def test_one_file_covers_several_splits(tmp_path, form):
     for split in ("train", "val"):
         convert(tmp_path / "apart", text, *options, "--split", split)
     assert_divided(tmp_path / "apart/out")
+
+
+def test_a_file_named_for_a_split_is_that_split(tmp_path):
+    convert(tmp_path, "c.jpg,x\n")
+    write_files(tmp_path, {"val.csv": TOKENS.encode(), "test.txt": b"train/a.jpg\nval/b.jpg\n"})
+    words = ["flickr", tmp_path / "images", "--captions", tmp_path / "val.csv", "--out"]
+    lockstep_data(*words, tmp_path / "out", "--list", tmp_path / "test.txt", "--split", "test")
+    assert list(texts(tmp_path / "out/test")) == ["a.jpg", "b.jpg"]
+    lockstep_data(*words, tmp_path / "other", "--vocabulary", tmp_path / "out/train")
+    assert texts(tmp_path / "other/val") == CAPTIONS
 
 
 @pytest.mark.parametrize("stored", [(), ("--short-side", 4), ("--size", 6)], ids=str)

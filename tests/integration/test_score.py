@@ -30,7 +30,6 @@ CAPTIONS = {
     4: ("CAFÉ and/or A&W at one o'clock", ["A café at one o'clock.", "a & w and / or a cafe"]),
     5: ("...", ["an empty street"]),
 }
-# ruff: noqa: RUF001
 ABROAD = {
     1: ("一只 狗，在 草地 上 跑。", ["一只 狗 在 草地 上，跑、跳！", "「小 狗」（棕色）在 跑。"]),
     2: ("كلب، يركض؟ कुत्ता दौड़ता है।", ["كلب يركض، سريعا؛", "कुत्ता है। दौड़ता"]),
@@ -43,7 +42,9 @@ COCO = [0.66957886, 0.49300286, 0.35703904, 0.26074767, 0.48780804, 0.79971374]
 
 
 def write_files(folder, captions=CAPTIONS, encoding="utf-8", only=None):
-    results = [{"image_id": image, "caption": captions[int(image)][0]} for image in only or captions]
+    results = [
+        {"image_id": image, "caption": captions[int(image)][0]} for image in only or captions
+    ]
     references = [
         {"image_id": image, "caption": text} for image, pair in captions.items() for text in pair[1]
     ]
