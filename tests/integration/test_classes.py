@@ -54,6 +54,11 @@ def top1(*words, **options):
     return json.loads(lockstep("eval", *words, **options).stdout)["top1"]
 
 
+def teacher(run):
+    model = "name: sequential, layers: [flatten, {linear: 3}]"
+    return f"distill.teacher={{{model}, weights: {run.out}/final.safetensors}}"
+
+
 def classes(run):
     return json.loads((run.out / "data.json").read_text())["classes"]
 
@@ -80,12 +85,11 @@ def test_predict_names_the_classes_of_bare_weights(trained, folder, tmp_path):
 
 def test_a_class_that_the_weights_do_not_know(trained, folder, tmp_path):
     other = f"{folder}/other/train"
-    teacher = f"distill.teacher={{name: sequential, layers: [flatten, {{linear: 3}}], weights: {trained.out}/final.safetensors}}"
     fork = run_on(folder, tmp_path / "fork", "other", f"train.from={trained.checkpoint(5)}")
     for process in [
         lockstep("eval", trained.out, f"data.val={other}", status=2),
         run_on(folder, tmp_path / "a", "sorted", f"data.test={other}").train(status=2).process,
-        run_on(folder, tmp_path / "b", "other", teacher).train(status=2).process,
+        run_on(folder, tmp_path / "b", "other", teacher(trained)).train(status=2).process,
         fork.train(status=2).process,
     ]:
         assert other in the_error(process) and "'dog'" in the_error(process)
@@ -96,10 +100,9 @@ def test_a_class_that_the_weights_do_not_know(trained, folder, tmp_path):
 def test_training_takes_the_numbers_of_the_head_that_it_builds_on(trained, folder, tmp_path, way):
     """Too few steps are left, or the labels weigh too little, to make up for a wrong numbering."""
     weights = trained.out / "final.safetensors"
-    teacher = f"{{name: sequential, layers: [flatten, {{linear: 3}}], weights: {weights}}}"
     settings = {
         "fork": [f"train.from={trained.checkpoint(4)}"],
-        "teacher": [f"distill.teacher={teacher}", "distill.alpha=1"],
+        "teacher": [teacher(trained), "distill.alpha=1"],
         "weights": [f"model.weights={weights}", "optimizer.lr=1e-6"],
     }[way]
     run = run_on(folder, tmp_path / "run", "turned", f"data.val={folder}/some/train", *settings)

@@ -83,7 +83,8 @@ def test_each_end_of_a_run_that_is_made_longer_is_kept(tmp_path):
         ("trace.json", "bench {run}/recipe.yaml --steps 1 --trace trace.json"),
         (
             "found.json",
-            "eval {kept}/checkpoint-v1/captioner data.train={kept}/data-v1/features/train --results found.json",
+            "eval {kept}/checkpoint-v1/captioner --results found.json"
+            " data.train={kept}/data-v1/features/train",
         ),
     ],
 )
