@@ -3,8 +3,8 @@
 test: test-cuda-host
 # The kernels run on the CPU without the toolkit.
 test-cuda-host: test-cuda-kernels
-test-python: override PYTEST_FLAGS += --ignore=tests/cuda/test_cuda_train.py \
-                                      --ignore=tests/cuda/test_gpu_check.py
+CUDA_HOST_TESTS := $(patsubst %,tests/cuda/test_%.py,cuda_train gpu_check finding_libraries)
+test-python: override PYTEST_FLAGS += $(CUDA_HOST_TESTS:%=--ignore=%)
 
 include tests/cuda/shim/rules.mk
 
@@ -20,20 +20,22 @@ $(STANDIN_OBJECTS): $(BUILD)/cuda-flags
 tidy/tests/cuda/%: LS_CFLAGS += $(CUDA_CFLAGS)
 
 # Made of objects, not of the library, so that it needs none of the library's dependencies.
-$(CUDA_TESTS)/gpu-check: $(TABLE_OBJECTS) $(call cpu_set_objects,portable) \
+$(CUDA_TESTS)/backend-check: $(TABLE_OBJECTS) $(call cpu_set_objects,portable) \
         $(call objects,$(wildcard tests/cuda/check/*.c src/train/*.c src/models/*.c src/graph/*.c \
                                   src/graph/*/*.c src/base/*.c) src/cpu/threads.c)
 	$(LINK) -fopenmp -pthread -lm -ldl
 
 ifeq ($(CUDA_MISSING),)
-# Building counts towards the eight minutes.
+# Building counts towards the nine minutes.
 ifneq ($(filter gpu-check,$(MAKECMDGOALS)),)
 MAKEFLAGS += -j$(shell nproc)
-GPU_CHECK_END := $(shell expr $$(date +%s) + 465)
+GPU_CHECK_END := $(shell expr $$(date +%s) + 510)
 endif
-gpu-check: $(CUDA_TESTS)/gpu-check $(CUDA_BACKEND)
+gpu-check: $(CUDA_TESTS)/backend-check $(CUDA_BACKEND)
 	@left=$$(($(GPU_CHECK_END) - $$(date +%s))) && \
-	    $< --seconds $$((left > 1 ? left : 1)) --python '$(PEER_PYTHON)' $(GPU_CHECK_FLAGS) $(CUDA_BACKEND)
+	    '$(PEER_PYTHON)' -B tests/cuda/gpu_check --programs=$(BUILD) --backend-check=$< \
+	    --library=$(CUDA_BACKEND) --mpirun='$(patsubst .deps/%,$(CURDIR)/.deps/%,$(MPIRUN))' --report=$(BUILD)/gpu-check.txt \
+	    --seconds=$$((left > 1 ? left : 1)) $(GPU_CHECK_FLAGS)
 else
 gpu-check:
 	@echo 'gpu-check cannot be built: $(CUDA_NOTE).' >&2 && false
@@ -41,13 +43,15 @@ endif
 
 CUDNN_IS_DEVICELESS := $(if $(CUDNN_HEADER),$(shell grep -ls CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR \
                                                 $(dir $(CUDNN_HEADER))cudnn_graph*.h))
+# With REQUIRE_CUDA set, only a machine without nvcc may skip.
+skip_cuda = echo '  SKIP  $@: $(1)' $(if $(and $(REQUIRE_CUDA),$(toolkit)),&& false)
 ifneq ($(CUDA_MISSING),)
 test-cuda-host:
-	@echo '  SKIP  test-cuda-host: $(CUDA_NOTE)'
+	@$(call skip_cuda,$(CUDA_NOTE))
 else ifeq ($(CUDNN_IS_DEVICELESS),)
 UNTIDIED += tests/cuda/standin/cudnn.c
 test-cuda-host:
-	@echo '  SKIP  test-cuda-host: this cuDNN is too old to plan without a GPU'
+	@$(call skip_cuda,this cuDNN is too old to plan without a GPU)
 else
 ON_STANDINS := $(CUDA_OBJECTS) $(STANDIN_OBJECTS) $(SHIM_OBJECTS)
 
@@ -65,8 +69,9 @@ run-cuda/%: $(CUDA_TESTS)/% FORCE
 	@$(RUN_TEST) $< >$<.log 2>&1 || { cat $<.log; exit 1; }
 	@printf '  %-5s %s\n' PASS $<
 
+test-bundle: $(CUDA_TESTS)/liblockstep-cuda.so
 test-cuda-native: $(addprefix run-cuda/test_,standins host plans)
 test-cuda-host: test-cuda-native all $(CUDA_TESTS)/liblockstep-cuda.so \
-                $(CUDA_TESTS)/gpu-check $(CUDA_TESTS)/profiler.so
-	@$(PYTEST) tests/cuda/test_cuda_train.py tests/cuda/test_gpu_check.py
+                $(CUDA_TESTS)/backend-check $(CUDA_TESTS)/profiler.so
+	@$(PYTEST) $(CUDA_HOST_TESTS)
 endif

@@ -56,11 +56,13 @@ class Runs:
         random = np.random.default_rng(1)
         images = random.integers(256, size=(103, 8, 8, 3), dtype=np.uint8)
         data = write_h5(folder / "data.h5", images, np.arange(103) % 10)
+        others = random.integers(256, size=images.shape, dtype=np.uint8)
+        test = write_h5(folder / "test.h5", others, np.arange(103) % 10)
         recipe = {
             "threads": 1,
             "precision": "fp32",
             "model": {"name": "sequential", "layers": RESNET},
-            "data": {"train": data, "test": data, "mean": [0.5], "std": [0.25]},
+            "data": {"train": data, "test": test, "mean": [0.5], "std": [0.25]},
             "train": {"steps": 6, "batch": 32, "micro_batch": 8},
             "optimizer": {"name": "sgd", "lr": 0.02, "momentum": 0.9, "weight_decay": 1e-4},
             "schedule": {"name": "cosine"},
@@ -241,7 +243,7 @@ def test_a_rank_without_its_samples_replays_with_its_peers(runs, sample):
     for i, image in enumerate(images):
         (folder / f"images/train/{i // 10}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"images/train/{i // 10}/{i:02}.png")
-    lockstep_data("folder", folder / "images", "--out", folder)
+    lockstep_data("folder", folder / "images", "--out", folder, "--keep-order")
     shard = folder / "train-00000.h5"
     png = (folder / f"images/train/{sample // 10}/{sample:02}.png").read_bytes()
     shard.write_bytes(shard.read_bytes().replace(png, png[:60].ljust(len(png))))

@@ -114,13 +114,19 @@ def measure(options: argparse.Namespace, device: torch.device) -> float:
     return float(options.ranks * options.batch * options.steps / run(options.steps))
 
 
+def has_device(name: str) -> bool:
+    if name == "cuda" and not torch.cuda.is_available():
+        print(f"PyTorch {torch.__version__} has no GPU")
+        return False
+    return True
+
+
 def main() -> int:
     options = parse()
     device = torch.device(options.device)
+    if not has_device(device.type):
+        return UNAVAILABLE
     if device.type == "cuda":
-        if not torch.cuda.is_available():
-            print(f"PyTorch {torch.__version__} has no GPU")
-            return UNAVAILABLE
         local = launcher_number("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
         torch.cuda.set_device(local % torch.cuda.device_count())
         torch.backends.cudnn.benchmark = True
@@ -138,7 +144,7 @@ def main() -> int:
     if options.ranks > 1:
         torch.distributed.destroy_process_group()
     if rank == 0:
-        print(f"{speed:.1f} images/s (PyTorch {torch.__version__})")
+        print(f"{speed:.5g} images/s (PyTorch {torch.__version__})")
     return 0
 
 
