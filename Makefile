@@ -4,6 +4,7 @@
 # make lint     set up, and check formatting and static analysis
 # make install  set up, build, and copy to PREFIX; also uninstall, and dist for a tarball
 # make setup    fetch what the four above are missing
+# make gpu-bundle  set up, build, and pack an archive that needs no installed library
 # docs/install.md lists the variables.
 
 # Not from the environment, where conda's compilers and others set BUILD for their own ends.
@@ -27,7 +28,7 @@ include mk/build.mk
 else
 GOALS := $(filter-out setup,$(MAKECMDGOALS))
 # These goals each take two jobs unless -j says otherwise. Other goals may be timings.
-TWO_JOBS = $(if $(filter -j%,$(MAKEFLAGS))$(filter-out demo test install,$(GOALS))$(word 2,$(GOALS)),,-j2)
+TWO_JOBS = $(if $(filter -j%,$(MAKEFLAGS))$(filter-out demo test install gpu-bundle,$(GOALS))$(word 2,$(GOALS)),,-j2)
 .PHONY: $(MAKECMDGOALS) after-setup
 $(MAKECMDGOALS): after-setup ; @:
 after-setup:

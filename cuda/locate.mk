@@ -1,4 +1,5 @@
 # Where the CUDA toolkit and its libraries are. docs/gpu.md lists the variables.
+CUDA_WANTED := $(or $(NVCC),$(filter undefined,$(origin NVCC)))
 NVCC ?= $(firstword $(wildcard $(CUDA_HOME:%=%/bin/nvcc)) $(shell command -v nvcc) \
                     $(wildcard /usr/local/cuda/bin/nvcc))
 NVCC := $(NVCC)

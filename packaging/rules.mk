@@ -1,5 +1,5 @@
-# Installing, and the source tarball. docs/install.md describes both.
-.PHONY: install uninstall dist
+# Installing, the source tarball and the self-contained archive. docs/install.md describes them.
+.PHONY: install uninstall dist gpu-bundle
 
 PREFIX ?= /usr/local
 VERSION = $(shell sed -n 's/.*define LS_VERSION "\(.*\)"/\1/p' include/lockstep/version.h)
@@ -16,3 +16,13 @@ uninstall:
 
 dist:
 	@packaging/dist lockstep-$(VERSION)
+
+# Leaving the back end out has to be asked for, with NVCC=.
+ifneq ($(and $(CUDA_MISSING),$(CUDA_WANTED)),)
+gpu-bundle:
+	@echo 'gpu-bundle: $(CUDA_NOTE); NVCC= makes an archive for CPUs alone.' >&2 && false
+else
+gpu-bundle: all $(BUILD)/tests/cuda/backend-check
+	@LOCKSTEP_MPIRUN='$(MPIRUN)' packaging/archive '$(BUILD)' $(BUILD)/tests/cuda/backend-check \
+	    $(if $(CUDA_MISSING),,'$(CUDA_BACKEND)')
+endif
