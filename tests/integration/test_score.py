@@ -1,12 +1,11 @@
 """`lockstep score` against pycocoevalcap.
 
-The expected figures are pycocoevalcap 1.2's, with its own tokenizer. Where that package and Java
-are installed, the last tests derive them again.
+The expected figures are pycocoevalcap 1.2's, with its own tokenizer. The last tests derive them
+again, which takes Java.
 """
 
 import json
 import re
-import shutil
 import unicodedata
 
 import pytest
@@ -149,14 +148,6 @@ def official_scores(results, references):
     return [*bleu, rouge, cider]
 
 
-@pytest.fixture
-def pycocoevalcap():
-    pytest.importorskip("pycocoevalcap")
-    if not shutil.which("java"):
-        pytest.skip("pycocoevalcap's tokenizer needs Java")
-
-
-@pytest.mark.usefixtures("pycocoevalcap")
 @pytest.mark.parametrize(
     ("captions", "scores"), [(CAPTIONS, SMALL), (ABROAD, ABROAD_SCORES)], ids=["English", "abroad"]
 )
@@ -164,6 +155,5 @@ def test_the_expected_figures_are_pycocoevalcaps(tmp_path, captions, scores):
     assert official_scores(*write_files(tmp_path, captions)) == pytest.approx(scores, abs=1e-7)
 
 
-@pytest.mark.usefixtures("pycocoevalcap")
 def test_the_real_figures_are_pycocoevalcaps(real_data):
     assert official_scores(*coco_files(real_data)) == pytest.approx(COCO, abs=1e-7)
