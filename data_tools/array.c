@@ -51,16 +51,19 @@ static bool stage_shards(const ls_array *array, const ls_target *target, int64_t
 }
 
 static bool shuffle(ls_array *array, ls_error *error) {
-    ls_array mixed = {.split = array->split, .shape = array->shape};
+    ls_array copy = {.shape = array->shape};
     size_t size = ls_sample_size(array->shape);
-    bool ok = ls_array_extend(&mixed, array->samples, error);
+    bool ok = ls_array_extend(&copy, array->samples, error);
+    if (ok) {
+        memcpy(copy.pixels, array->pixels, (size_t)array->samples * size);
+        memcpy(copy.labels, array->labels, (size_t)array->samples * sizeof *copy.labels);
+    }
     for (int64_t i = 0; ok && i < array->samples; i++) {
         int64_t from = ls_shuffled_at(array->samples, i);
-        memcpy(mixed.pixels + (size_t)i * size, array->pixels + (size_t)from * size, size);
-        mixed.labels[i] = array->labels[from];
+        memcpy(array->pixels + (size_t)i * size, copy.pixels + (size_t)from * size, size);
+        array->labels[i] = copy.labels[from];
     }
-    ls_array_clear(array);
-    *array = mixed;
+    ls_array_clear(&copy);
     return ok;
 }
 

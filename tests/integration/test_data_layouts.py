@@ -1,4 +1,4 @@
-"""Sources laid out as public data sets are: each split gets its own images, in the right classes."""
+"""Sources laid out as public data sets are: each split gets its own images and classes."""
 
 import functools
 import io
@@ -386,7 +386,7 @@ def test_webdataset_without_classes(source, sidecar, cause):
 
 def zip_in(encoding, files):
     class Entry(zipfile.ZipInfo):
-        def _encodeFilenameFlags(self):  # noqa: N802
+        def _encodeFilenameFlags(self):
             return self.filename.encode(encoding), self.flag_bits
 
     file = io.BytesIO()
