@@ -67,7 +67,7 @@ static bool check(ls_candidates *all, layout found, ls_error *error) {
     const char *list = all->request->list;
     if (!found.inside && !found.outside)
         return ls_refuse(error, "%s: it has none of the listed files", root);
-    if (found.strays > (list ? 0 : found.images))
+    if (!found.inside || found.strays > (list ? 0 : found.images))
         return ls_refuse(error, "%s/%s: it is in no class folder; give --labels FILE%s", root,
                          found.outside->name, list ? " that has labels" : "");
     if (list && found.folders == 1 && !is_class(all, found.inside, 1))
@@ -103,14 +103,14 @@ static int class_depth(ls_candidates *all, layout found, ls_error *error) {
 bool ls_label_by_folders(ls_candidates *all, ls_role role, ls_error *error) {
     layout found = survey(all, role);
     /* A folder that only wraps the set is passed through. */
-    while (found.folders == 1 && 2 * found.deeper > found.images &&
+    while (found.inside && found.folders == 1 && 2 * found.deeper > found.images &&
            !is_class(all, found.inside, 1)) {
         for (int i = 0; i < all->count; i++)
             if (all->items[i].role == role)
                 all->items[i].below = ls_path_skip(all->items[i].below, 1);
         found = survey(all, role);
     }
-    int depth = check(all, found, error) ? class_depth(all, found, error) : 0;
+    int depth = check(all, found, error) && found.inside ? class_depth(all, found, error) : 0;
     const ls_candidate *last = NULL;
     for (ls_candidate *one = all->items; depth && one < all->items + all->count; one++) {
         if (one->role != role || !strchr(one->below, '/'))

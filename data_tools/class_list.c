@@ -6,6 +6,7 @@
 #include "lockstep/memory.h"
 
 #include <regex.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,10 +38,10 @@ static int skip_header(const ls_lines *lines, char *separator) {
         "wnids", "synset",  "synsets",   "id",         "index",    NULL};
     for (int i = 0; i < ls_min(LS_MAX_HEADING, lines->count - 1); i++) {
         const char *text = lines->items[i].text;
-        char copy[256] = "";
+        char copy[256];
+        snprintf(copy, sizeof copy, "%s", text);
         char cut = text[strcspn(text, SEPARATORS)];
-        for (char *rest = strncat(copy, text, sizeof copy - 1);
-             rest && !strpbrk(text, "0123456789");)
+        for (char *rest = copy; rest && !strpbrk(text, "0123456789");)
             if (ls_heading_is(ls_field_take(&rest, cut), words)) {
                 *separator = cut;
                 return i + 1;
@@ -115,9 +116,9 @@ static bool take_lines(ls_classes *classes, const char *path, ls_lines *lines, e
         ls_log("%s:%d: '%.60s' is taken for a heading", path, rows[-1].number, rows[-1].text);
     for (int i = 0; i < count; i++) {
         entry row = entries[first + i];
-        if (!row.name && !FORMS[form].number) /* the ids of a list may be among other names */
-            row = (entry){rows[i].text, strlen(rows[i].text), i};
-        if (row.name)
+        if (!FORMS[form].number) /* the ids of a list may be among other names */
+            row = (entry){.name = rows[i].text, .number = i};
+        else if (row.name)
             row.name[row.length] = '\0';
         const char *name = row.name ? ls_field_take(&row.name, separator) : "";
         if (!*name)
