@@ -14,7 +14,7 @@ typedef struct layout {
     const ls_candidate *inside, *outside; /* one that is in a folder, and one that is not */
     int images, strays;                   /* how many are, and are not */
     int deeper, lettered;                 /* images in a subfolder, and in one like a/abbey */
-    int folders, leaves; /* at the top, and holding images without being archives */
+    int folders, leaves; /* at the top, and holding images outside a class's archives */
     const ls_candidate *in_archive, *in_directory;
 } layout;
 
@@ -38,9 +38,9 @@ static layout survey(const ls_candidates *all, ls_role role) {
         found.deeper += strchr(slash + 1, '/') != NULL;
         found.lettered += ls_path_unlettered(one->below) != one->below && strchr(slash + 1, '/');
         found.folders += !share_folders(one, found.inside, 1);
-        size_t whole = (size_t)(ls_path_base(one->below) - one->below - 1);
+        size_t two = (size_t)(ls_path_skip(one->below, 2) - one->below - 1);
         found.leaves += !share_folders(one, found.inside, INT_MAX) &&
-                        !ls_path_archive_extension(one->below, whole);
+                        !ls_path_archive_extension(one->below, two);
         bool archive = ls_path_archive_extension(one->below, (size_t)(slash - one->below));
         *(archive ? &found.in_archive : &found.in_directory) = found.inside = one;
     }
