@@ -102,7 +102,13 @@ def torchvision(recipe, image, epoch, sample):
 
 
 def compare(source, recipe, images, to_array=np.asarray, epochs=2):
-    loaded = load(source, train_transform=recipe, samples=epochs * len(images), shuffle=True)
+    loaded = load(
+        source,
+        train_transform=recipe,
+        samples=epochs * len(images),
+        shuffle=True,
+        layout="channels_last",
+    )
     return max(
         difference(pixels, to_array(torchvision(recipe, images[sample], i // len(images), sample)))
         for i, (sample, pixels) in enumerate(zip(loaded.ids, loaded.images, strict=True))
@@ -149,7 +155,7 @@ def test_bytes_of_any_channel_count(tmp_path, channels):
     images = np.random.default_rng(0).integers(0, 256, (4, 45, 38, channels), dtype=np.uint8)
     source = write_h5(tmp_path / "a.h5", images, np.arange(4))
     for recipe in RECIPES:
-        loaded = load(source, train_transform=recipe)
+        loaded = load(source, train_transform=recipe, layout="channels_last")
         for sample, channel in itertools.product(range(4), range(channels)):
             plane = torchvision(recipe, Image.fromarray(images[sample, ..., channel]), 0, sample)
             assert difference(loaded.images[sample, ..., channel], plane) == 0, recipe
