@@ -53,6 +53,7 @@ def largest_cdf_gap(ours, theirs):
 def test_names_shapes_and_initial_values_are_pytorchs(model, tmp_path):
     recipe = trials.prepare(tmp_path, {**STILL, "model": SEQUENTIAL}, SHAPE, CLASSES)
     recipe["model"] = model
+    recipe["train"] = {"steps": 1, "batch": 10}  # over two samples, a deep ResNet's norms overflow
     ours = trials.train(recipe).weights
     theirs = networks.build(model, torch.zeros(1, 3, 8, 8)).state_dict()
 
