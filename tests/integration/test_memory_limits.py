@@ -17,8 +17,8 @@ def wide(folder, width):
 
 
 def limited(job, limit, *overrides, status):
-    script = f'ulimit -v {int(limit) // 1024} && exec "$@"'
-    return run("sh", "-c", script, "sh", BUILD / "lockstep", *job.arguments(*overrides), status=status)
+    shell = "sh", "-c", f'ulimit -v {int(limit) // 1024} && exec "$@"', "sh"
+    return run(*shell, BUILD / "lockstep", *job.arguments(*overrides), status=status)
 
 
 def refusal(job, limit):
