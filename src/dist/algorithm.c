@@ -15,7 +15,7 @@ enum {
 };
 
 /* No larger all-reduce is tried after one that took this long, so that start-up stays quick. */
-static const double enough_seconds = 5e-3;
+static const double enough_seconds = 20e-3;
 /* Lockstep's must take less than this share of the library's best time, in most turns. */
 static const double clear_lead = 0.8;
 

@@ -68,7 +68,7 @@ static bool open_lanes(ls_sums *sums, ls_error *error) {
     size_t room = sums->team.teams > 1 ? ls_trip_room(&sums->network) : 0;
     for (int i = 0; i < LS_LANES; i++) {
         sums->lanes[i].trip =
-            (ls_trip){.rail = &sums->rail, .tag = i, .room = ls_alloc(room, 1, error)};
+            (ls_trip){.rail = &sums->rail, .lane = i, .room = ls_alloc(room, 1, error)};
         if (!sums->lanes[i].trip.room)
             return false;
     }

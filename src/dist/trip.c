@@ -20,10 +20,15 @@ static void add_f16(void *term, void *sum, int *count, MPI_Datatype *type) {
 }
 // NOLINTEND(readability-non-const-parameter)
 
+/* Among fewer than four ranks, Open MPI sends all to the first and back, so that half of each link
+ * idles. Every other lane then takes the mirror, and fills that half. */
 void ls_rail_open(ls_rail *rail, const ls_team *team) {
-    rail->team = team;
-    MPI_Comm_split(MPI_COMM_WORLD, team->member < team->rails ? team->member : MPI_UNDEFINED,
-                   team->index, &rail->communicator);
+    int colour = team->member < team->rails ? team->member : MPI_UNDEFINED;
+    *rail = (ls_rail){.team = team, .communicator = MPI_COMM_NULL, .mirror = MPI_COMM_NULL};
+    if (team->teams > 1)
+        MPI_Comm_split(MPI_COMM_WORLD, colour, team->index, &rail->communicator);
+    if (team->teams > 1 && team->teams < 4)
+        MPI_Comm_split(MPI_COMM_WORLD, colour, team->teams - team->index, &rail->mirror);
     MPI_Op_create(add_bf16, true, &rail->add_bf16);
     MPI_Op_create(add_f16, true, &rail->add_f16);
 }
@@ -33,6 +38,8 @@ void ls_rail_close(ls_rail *rail) {
     MPI_Op_free(&rail->add_f16);
     if (rail->communicator != MPI_COMM_NULL)
         MPI_Comm_free(&rail->communicator);
+    if (rail->mirror != MPI_COMM_NULL)
+        MPI_Comm_free(&rail->mirror);
 }
 
 /* A whole slice, or one segment from each node; all are rounded up to whole elements. */
@@ -51,11 +58,12 @@ static void begin_allreduce(ls_trip *trip) {
     MPI_Op op = slice.type == LS_BF16  ? rail->add_bf16
                 : slice.type == LS_F16 ? rail->add_f16
                                        : MPI_SUM;
+    bool mirrored = trip->lane % 2 && rail->mirror != MPI_COMM_NULL;
     trip->hop = (ls_hop){0};
     trip->send = MPI_REQUEST_NULL;
     memcpy(trip->room, slice.data, ls_piece_size(slice));
-    MPI_Iallreduce(trip->room, slice.data, (int)slice.count, type, op, rail->communicator,
-                   &trip->receive);
+    MPI_Iallreduce(trip->room, slice.data, (int)slice.count, type, op,
+                   mirrored ? rail->mirror : rail->communicator, &trip->receive);
 }
 
 static void begin_hop(ls_trip *trip) {
@@ -65,9 +73,9 @@ static void begin_hop(ls_trip *trip) {
     ls_piece in = ls_piece_at(trip->slice, hop.receive.interval);
     ls_piece out = ls_piece_at(trip->slice, hop.send.interval);
     MPI_Irecv(hop.terms ? trip->room + (size_t)hop.theirs * ls_piece_size(in) : in.data,
-              (int)ls_piece_size(in), MPI_BYTE, hop.receive.peer, trip->tag, rail->communicator,
+              (int)ls_piece_size(in), MPI_BYTE, hop.receive.peer, trip->lane, rail->communicator,
               &trip->receive);
-    MPI_Isend(out.data, (int)ls_piece_size(out), MPI_BYTE, hop.send.peer, trip->tag,
+    MPI_Isend(out.data, (int)ls_piece_size(out), MPI_BYTE, hop.send.peer, trip->lane,
               rail->communicator, &trip->send);
 }
 

@@ -8,7 +8,8 @@
 /* The ranks that own the same slice, in the order of their teams. */
 typedef struct ls_rail {
     const ls_team *team;
-    MPI_Comm communicator; /* MPI_COMM_NULL for a rank that owns none */
+    MPI_Comm communicator; /* MPI_COMM_NULL if the slice goes nowhere */
+    MPI_Comm mirror;       /* the same ranks in reverse, or MPI_COMM_NULL */
     MPI_Op add_bf16, add_f16;
 } ls_rail;
 
@@ -19,7 +20,7 @@ void ls_rail_close(ls_rail *rail);
 typedef struct ls_trip {
     /* The caller sets these once. */
     const ls_rail *rail;
-    int tag;
+    int lane;
     char *room; /* of ls_trip_room bytes */
 
     ls_piece slice;
