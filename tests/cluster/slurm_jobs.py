@@ -213,7 +213,9 @@ def test_commands_in_the_shell_of_a_step_get_the_ranks_that_they_ask_for(slurm, 
         f"srun --overlap --mpi=none -n2 {train} out=lone 2>lone.log </dev/null",
         f"sbatch --wait --nodes=1 --ntasks=1 --output=batch.log --wrap='{train} out=batch'",
     ]
-    (tmp_path / "lines").write_text("\n".join(["((SLURM_PROCID == 0)) || exit 0; set -m; exec >shell.log", *lines, "exit"]))
+    (tmp_path / "lines").write_text(
+        "\n".join(["((SLURM_PROCID == 0)) || exit 0; set -m; exec >shell.log", *lines, "exit"])
+    )
     ours, terminal = pty.openpty()
     shell = "srun", "--mpi=pmix", "-n2", "--pty", "bash", "lines"
     slurm(*shell, stdin=terminal, stdout=terminal, cwd=tmp_path)

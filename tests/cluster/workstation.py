@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 import yaml
@@ -97,6 +98,12 @@ def test_staging_keeps_every_path_as_it_is(launch, tmp_path, name):
     finish(launch(f"--stage={tmp_path}/disk", *run.words(*words)))
     assert yaml.safe_load((out / "recipe.yaml").read_text())["data"]["train"] == str(data)
     assert not list((tmp_path / "disk").iterdir())
+
+
+def test_a_group_is_staged_as_its_file(tmp_path):
+    (tmp_path / "all.h5").write_text("both splits")
+    finish(start(JOBS / "lib/stage", tmp_path / "disk", tmp_path / "all.h5/sets/train"))
+    assert Path(f"{tmp_path}/disk{tmp_path}/all.h5").read_text() == "both splits"
 
 
 def test_nodes_may_stage_into_one_shared_folder(tmp_path):
