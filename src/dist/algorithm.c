@@ -8,16 +8,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SMALLEST = 64 << 10, LARGEST = 4 << 20, GROWTH = 4 }; /* in floats */
 enum {
+    MOST_BYTES = 16 << 20,
     TURNS = 5,
     MOST_HOPS = 64, /* beyond it Lockstep's has no chance, and would connect to too many nodes */
 };
 
-/* No larger all-reduce is tried after one that took this long, so that start-up stays quick. */
-static const double enough_seconds = 20e-3;
 /* Lockstep's must take less than this share of the library's best time, in most turns. */
-static const double clear_lead = 0.8;
+static const double clear_lead = 0.9;
 
 typedef struct contest {
     ls_dist *dist;
@@ -40,12 +38,9 @@ static double time_once(const contest *self, ls_algorithm algorithm) {
     return seconds;
 }
 
-static ls_algorithm find_winner(contest *self) {
-    self->count = SMALLEST;
+static ls_algorithm find_winner(const contest *self) {
     time_once(self, LS_ALGORITHM_MPI); /* each may have connections to make */
     time_once(self, LS_ALGORITHM_OWN);
-    while (self->count < LARGEST && time_once(self, LS_ALGORITHM_MPI) < enough_seconds)
-        self->count *= GROWTH;
     double best = INFINITY;
     double own[TURNS];
     for (int turn = 0; turn < TURNS; turn++) {
@@ -58,8 +53,13 @@ static ls_algorithm find_winner(contest *self) {
     return 2 * wins > TURNS ? LS_ALGORITHM_OWN : LS_ALGORITHM_MPI;
 }
 
+/* With enough to fill every lane twice, as they are kept full during backward. */
 static bool measure(ls_dist *dist, ls_algorithm *winner, ls_error *error) {
-    contest self = {.dist = dist, .zeros = ls_alloc(LARGEST, sizeof(float), error)};
+    ls_network network = {.nodes = dist->nodes, .rails = dist->peers.ranks / dist->nodes};
+    int64_t bytes = ls_min(2L * LS_LANES * ls_piece_bytes(&network), MOST_BYTES);
+    contest self = {.dist = dist,
+                    .zeros = ls_alloc((size_t)bytes, 1, error),
+                    .count = bytes / (int64_t)sizeof(float)};
     bool ok =
         ls_dist_agree(dist, self.zeros != NULL, error) && ls_dist_connect(dist, &self.sums, error);
     if (ok) {

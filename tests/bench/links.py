@@ -26,7 +26,9 @@ LOCKSTEP = BUILD / "lockstep"
 
 # Seconds a step, or of a step, by name.
 Round = dict[str, float]
+ALGORITHMS = ["mpi", "own"]
 
+# Of a round in which one algorithm's figures have lost the prefix of its name.
 FIGURES: dict[str, Callable[[Round], float]] = {
     "one rank alone, s a step": lambda r: r["alone"],
     "two hosts, s a step": lambda r: r["fast"],
@@ -35,12 +37,8 @@ FIGURES: dict[str, Callable[[Round], float]] = {
     "the same, with each step in units of its own forward pass": lambda r: (
         r["alone"] / r["alone forward"] / (r["fast"] / r["fast forward"])
     ),
-    "the same, with `comm.algorithm: own`": lambda r: (
-        r["alone"] / r["alone forward"] / (r["own"] / r["own forward"])
-    ),
     "all-reduce with `comm.overlap: false`, s": lambda r: r["all sums"],
     "exposed all-reduce, s": lambda r: r["exposed"],
-    "the same, with `comm.algorithm: own`, s": lambda r: r["own exposed"],
     "share of the all-reduce that is hidden": lambda r: 1 - r["exposed"] / r["all sums"],
     "DDP, s a step": lambda r: r["DDP"],
     "speed against DDP": lambda r: r["DDP"] / r["fast"],
@@ -91,28 +89,38 @@ class Bench:
         """Runs that are compared are neighbours. Both projections are made at once, so that each
         is timed beside a busy core, as the hosts' steps are."""
         one_share = self.ours(f"train.batch={WORK.batch // 2}")
-        serial = self.across(FAST, *self.ours("comm.overlap=false"))
-        theirs = {} if peer == "none" else {"DDP": self.peer_step(peer == "compiled")}
+        result = {} if peer == "none" else {"DDP": self.peer_step(peer == "compiled")}
         alone = json.loads(run([*self.on_core(0), *one_share]).output)
-        fast = self.across(FAST, *self.ours())
-        own = self.across(FAST, *self.ours("comm.algorithm=own"))
+        result |= {"alone": alone["step_s"], "alone forward": alone["forward_s"]}
+        for name in ALGORITHMS:
+            fast = self.across(FAST, *self.ours(f"comm.algorithm={name}"))
+            result[f"{name} fast"] = fast["step_s"]
+            result[f"{name} fast forward"] = fast["forward_s"]
+            result[f"{name} exposed"] = fast["allreduce_s"]
         with ThreadPoolExecutor() as pool:
             plans = list(pool.map(self.project, range(2), [FAST, SLOW]))
-        return theirs | {
-            "alone": alone["step_s"],
-            "alone forward": alone["forward_s"],
-            "fast forward": fast["forward_s"],
-            "beside": sum(plan["measured"]["step_s"] for plan in plans) / 2,
-            "fast": fast["step_s"],
-            "exposed": fast["allreduce_s"],
-            "own": own["step_s"],
-            "own forward": own["forward_s"],
-            "own exposed": own["allreduce_s"],
-            "all sums": serial["allreduce_s"],
-            "projected fast": plans[0]["projected"][-1]["step_s"],
-            "projected slow": plans[1]["projected"][-1]["step_s"],
-            "slow": self.across(SLOW, *self.ours())["step_s"],
+        result["beside"] = sum(plan["measured"]["step_s"] for plan in plans) / 2
+        result["projected fast"] = plans[0]["projected"][-1]["step_s"]
+        result["projected slow"] = plans[1]["projected"][-1]["step_s"]
+        for name in ALGORITHMS:
+            result |= self.unhidden(name)
+        return result
+
+    def unhidden(self, name: str) -> Round:
+        """The runs in which backward hides none of the all-reduce, or little."""
+        ours = self.ours(f"comm.algorithm={name}")
+        return {
+            f"{name} all sums": self.across(FAST, *ours, "comm.overlap=false")["allreduce_s"],
+            f"{name} slow": self.across(SLOW, *ours)["step_s"],
         }
+
+
+def cell(figure: Callable[[Round], float], rounds: list[Round], algorithm: str) -> str:
+    values = []
+    for one in rounds:
+        with suppress(KeyError):  # a run that the round left out
+            values.append(figure({key.removeprefix(f"{algorithm} "): one[key] for key in one}))
+    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})" if values else ""
 
 
 def measure(options: argparse.Namespace, folder: Path) -> list[Round]:
@@ -142,15 +150,11 @@ def main() -> None:
     if not rounds:
         parser.error("--repeats must be at least 1")
     print(f"\n{len(rounds)} rounds at {FAST:g} Gbit/s, with PyTorch {version('torch')}.\n")
-    print("| figure | median | range | rounds |\n| --- | --- | --- | --- |")
+    print(f"| figure | {' | '.join(ALGORITHMS)} |\n| --- | --- | --- |")
     for name, figure in FIGURES.items():
-        values = []
-        for one in rounds:
-            with suppress(KeyError):  # a run that the round left out
-                values.append(figure(one))
-        if values:
-            spread = f"{min(values):.2f} to {max(values):.2f}"
-            print(f"| {name} | {median(values):.2f} | {spread} | {len(values)} |")
+        cells = [cell(figure, rounds, algorithm) for algorithm in ALGORITHMS]
+        if any(cells):
+            print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,10 @@ VERSION = shlex.join([str(BUILD / "lockstep"), "--version"])
         (SRUN | HYDRA, "mpiexec started 4 ranks"),
         ({"MV2_COMM_WORLD_SIZE": "4", "MV2_COMM_WORLD_RANK": "0"}, "MVAPICH.* 4 ranks"),
         ({"RANK": "0", "WORLD_SIZE": "4"}, "4 ranks .going by RANK"),
-        (SRUN | {"SLURM_STEP_NUM_TASKS": "1", "NEW_RANK": "0", "NEW_SIZE": "3"}, "3 ranks.*NEW_RANK"),
+        (
+            SRUN | {"SLURM_STEP_NUM_TASKS": "1", "NEW_RANK": "0", "NEW_SIZE": "3"},
+            "3 ranks.*NEW_RANK",
+        ),
     ],
 )
 def test_lone_ranks_are_refused(tmp_path, command, env, words):
@@ -62,7 +65,9 @@ def test_a_command_typed_into_sruns_shell_is_alone_but_its_task_is_not():
     ours, terminal = pty.openpty()
     as_task("bash", "-c", f"set -m; {VERSION}; exit", stdin=terminal)
     as_task("bash", "-c", f"unset PMIX_RANK; {VERSION}; exit", stdin=terminal, status=2)
-    inner = as_task("bash", "-c", f"set -m; RANK=0 WORLD_SIZE=2 {VERSION}; exit", stdin=terminal, status=2)
+    inner = as_task(
+        "bash", "-c", f"set -m; RANK=0 WORLD_SIZE=2 {VERSION}; exit", stdin=terminal, status=2
+    )
     assert "started 2 ranks" in the_error(inner)
     os.close(terminal)
     os.close(ours)

@@ -32,7 +32,9 @@ def across(hosts, folder, *ranks):
 @pytest.mark.parametrize("algorithm", ["mpi", "own"])
 def test_a_cut_link_ends_in_the_watchdogs_report(tmp_path, hosts, algorithm):
     run = FaultyRun(tmp_path, "run", "train.epochs=1000000", "comm.timeout_minutes=0.06")
-    process = run.start("data.val=null", f"comm.algorithm={algorithm}", **across(hosts, tmp_path, 1, 1))
+    process = run.start(
+        "data.val=null", f"comm.algorithm={algorithm}", **across(hosts, tmp_path, 1, 1)
+    )
     wait_until(run.has_begun, process)
     hosts[1].shell("ip link set fabric down")
     error = the_error(finish(process, status=1, timeout=40))
@@ -54,7 +56,7 @@ def algorithm_of(run):
 
 
 def with_slow(call):
-    return fault(EVERY_RANK, call, "*", "sleep", 60, ALWAYS)
+    return fault(EVERY_RANK, call, "*", "sleep", 20, ALWAYS)
 
 
 def test_auto_takes_the_librarys_all_reduce_unless_it_loses_and_keeps_the_choice(tmp_path, hosts):
@@ -64,7 +66,9 @@ def test_auto_takes_the_librarys_all_reduce_unless_it_loses_and_keeps_the_choice
     assert algorithm_of(run) == "own"
     lost = fault(EVERY_RANK, "allreduce", "*", "signal", 9)
     assert algorithm_of(run.train(faults=lost, **launch)) == "own"
-    other = FaultyRun(tmp_path, "other").train("train.steps=1", "train.epochs=null", faults=with_slow("send"), **launch)
+    other = FaultyRun(tmp_path, "other").train(
+        "train.steps=1", "train.epochs=null", faults=with_slow("send"), **launch
+    )
     assert algorithm_of(other) == "mpi"
 
 
