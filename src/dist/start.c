@@ -148,6 +148,10 @@ void ls_dist_stop(ls_dist *dist) {
     ls_watchdog_stop(dist);
     if (dist->launched) {
         MPI_Comm_free(&dist->node);
+#if defined MPICH_NUMVERSION && MPICH_NUMVERSION < 40200000
+        /* Over UCX it hangs if one rank answers another's flush before it has begun its own. */
+        usleep(50000);
+#endif
         MPI_Finalize();
         ls_deadline_clear();
     }

@@ -168,7 +168,7 @@ class Job:
     def release(self):
         """Slurm holds a requeued job for a while, but the nodes are ready once its steps have
         cleaned up and the second in which they were ended is over."""
-        sockets = f"spool/*/stepd.slurm.pmix.{self.record()['JobId']}.*"
+        sockets = f"spool/*/*.pmi[x2].{self.record()['JobId']}.*"
         until(lambda: not any(self.slurm.folder.glob(sockets)), self.explain)
         self.slurm("scontrol", "update", f"JobId={self.number}", "StartTime=now+1")
         self.releases += 1
