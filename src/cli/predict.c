@@ -16,7 +16,7 @@ typedef struct predictor {
     char *pixels;
     float *logits;
     ls_caption *captions;
-    char **paths; /* of the images in `pixels` */
+    char **paths; /* of the images in `pixels`; NULL for one that could not be read */
     int bad;
     ls_error first_bad;
 } predictor;
@@ -119,12 +119,13 @@ static json_t *best_classes(const predictor *p, float *logits) {
     return list;
 }
 
-static bool print_classes(const predictor *p, const ls_batch *batch, char **paths,
-                          ls_error *error) {
+static bool print_classes(const predictor *p, const ls_batch *batch, ls_error *error) {
     bool ok = ls_engine_predict(p->session.engine, batch, p->logits, error);
     for (int i = 0; ok && i < batch->samples; i++) {
+        if (!p->paths[i])
+            continue;
         json_t *top = best_classes(p, p->logits + (size_t)i * (size_t)p->session.model->classes);
-        json_t *line = json_pack("{so}", "image", ls_json_text(paths[i]));
+        json_t *line = json_pack("{so}", "image", ls_json_text(p->paths[i]));
         json_object_update(line, json_array_get(top, 0));
         json_object_set_new(line, "top", top);
         ok = ls_json_print(line, error);
@@ -132,12 +133,13 @@ static bool print_classes(const predictor *p, const ls_batch *batch, char **path
     return ok;
 }
 
-static bool print_captions(const predictor *p, const ls_batch *batch, char **paths,
-                           ls_error *error) {
+static bool print_captions(const predictor *p, const ls_batch *batch, ls_error *error) {
     bool ok = ls_engine_generate(p->session.engine, batch, p->captions, error);
     for (int i = 0; ok && i < batch->samples; i++) {
+        if (!p->paths[i])
+            continue;
         char *text = ls_caption_text(&p->captions[i], p->data.names, error);
-        ok = text && ls_json_print(json_pack("{so so so}", "image", ls_json_text(paths[i]),
+        ok = text && ls_json_print(json_pack("{so so so}", "image", ls_json_text(p->paths[i]),
                                              "caption", ls_json_text(text), "score",
                                              ls_json_number(p->captions[i].score)),
                                    error);
@@ -146,29 +148,29 @@ static bool print_captions(const predictor *p, const ls_batch *batch, char **pat
     return ok;
 }
 
-/* Fills a batch from the images at `*next` and after. A bad one costs only its own line. */
-static int32_t load_batch(predictor *p, ls_names images, int *next) {
-    int32_t samples = 0;
-    for (; samples < p->session.workload.micro_batch && *next < images.count; ++*next) {
+/* A bad file costs only its own line. It keeps its slot, as the sizes of batches are planned. */
+static void load_batch(predictor *p, ls_names images, int first, int32_t samples) {
+    for (int32_t slot = 0; slot < samples; slot++) {
         ls_error cause;
-        if (load_image(p, images.items[*next], samples, &cause)) {
-            p->paths[samples++] = images.items[*next];
+        p->paths[slot] = images.items[first + slot];
+        if (load_image(p, p->paths[slot], slot, &cause))
             continue;
-        }
+        p->paths[slot] = NULL;
         if (!p->bad++)
             p->first_bad = cause;
         if (images.count > 1)
             ls_log("skipped %s", cause.message);
     }
-    return samples;
 }
 
 static bool predict(predictor *p, ls_names images, ls_error *error) {
-    for (int next = 0; next < images.count;) {
-        ls_batch batch = {.samples = load_batch(p, images, &next), .images = p->pixels};
-        if (batch.samples &&
-            !(p->session.model->captions.vocabulary ? print_captions
-                                                    : print_classes)(p, &batch, p->paths, error))
+    int32_t most = p->session.workload.micro_batch;
+    for (int first = 0; first < images.count; first += most) {
+        ls_batch batch = {.samples = (int32_t)ls_min(most, images.count - first),
+                          .images = p->pixels};
+        load_batch(p, images, first, batch.samples);
+        if (!(p->session.model->captions.vocabulary ? print_captions : print_classes)(p, &batch,
+                                                                                      error))
             return false;
     }
     if (!p->bad)

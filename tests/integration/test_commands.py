@@ -119,6 +119,15 @@ def test_a_bad_file_costs_predict_only_its_line(run, tmp_path, source):
     assert "7 of the 11 files" in the_error(process)
 
 
+@pytest.mark.parametrize("count", [2, 3, 4, 5, 7])
+def test_predict_goes_on_with_any_number_of_files_left(run, tmp_path, count):
+    paths = [tmp_path / f"{i}.png" for i in range(count)]
+    for path, image in zip(paths[1:], samples(count)[0], strict=False):
+        Image.fromarray(image).save(path)
+    lines = lockstep("predict", run.out, *paths, status=2).stdout.splitlines()
+    assert [json.loads(line)["image"] for line in lines] == [str(path) for path in paths[1:]]
+
+
 def test_plan_describes_the_run_and_writes_nothing(run, tmp_path):
     out = tmp_path / "planned"
     plan = lockstep("plan", run.recipe, f"out={out}", "model.freeze=['0']", "--ranks", 5).stdout
