@@ -33,7 +33,7 @@ typedef struct ls_stopper {
     ls_dist *dist;
     const char *file; /* whose existence asks for a stop; NULL on ranks that leave it to rank 0 */
     double deadline;  /* of the time budget, on ls_now's clock; INFINITY for none */
-    double grace;     /* seconds that a stop waits, beyond `awaited` */
+    double grace;     /* seconds that a stop waits, beyond `awaited` or `at_stake` */
     /* Called on rank 0, from another thread and outside any hold, to end the job. */
     struct {
         void (*call)(void *self, ls_stop_reason reason, double waited);
@@ -41,8 +41,9 @@ typedef struct ls_stopper {
     } give_up;
 
     /* The caller keeps these up to date, in seconds. */
-    _Atomic double reserve; /* that stopping would take */
-    _Atomic double awaited; /* that the steps before a save would; 0 with none unsaved */
+    _Atomic double reserve;  /* that stopping would take */
+    _Atomic double awaited;  /* that the steps before a save would; 0 with none unsaved */
+    _Atomic double at_stake; /* that those and the unsaved ones take together */
 
     /* The rest is private. */
     _Atomic ls_stop_reason reason;

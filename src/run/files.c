@@ -43,8 +43,12 @@ static bool recover_best(ls_run *run, ls_error *error) {
 
 bool ls_run_claim(ls_run *run, bool create, ls_error *error) {
     bool claims = run->session->speaks && !run->claim && (create || ls_run_is_directory(run->out));
-    if (claims && ls_directory_create(run->out, error))
-        run->claim = ls_claim_take(run->out, error);
+    if (claims && ls_directory_create(run->out, error)) {
+        ls_claim *claim = ls_claim_take(run->out, error);
+        ls_stopper_hold(&run->stopper);
+        run->claim = claim;
+        ls_stopper_release(&run->stopper);
+    }
     return ls_dist_follow(run->session->dist, !claims || run->claim, error);
 }
 
@@ -72,8 +76,12 @@ static bool begin_files(ls_run *run, ls_error *error) {
 }
 
 static ls_run_kept progress_of(const ls_run *run) {
-    return (ls_run_kept){
-        .begun = true, .step = run->step, .skipped = run->record.skipped, .val = run->record.val};
+    return (ls_run_kept){.begun = true,
+                         .step = run->step,
+                         .skipped = run->record.skipped,
+                         .val = run->record.val,
+                         .best = run->record.best,
+                         .test = run->test};
 }
 
 bool ls_run_begin_files(ls_run *run, ls_error *error) {
@@ -158,8 +166,12 @@ bool ls_run_write_best(ls_run *run, ls_score score, ls_error *error) {
     snprintf(data, sizeof data, "%016" PRIx64, run->record.fingerprints[LS_SPLIT_VAL]);
     json_t *json = ls_score_json(score);
     char *text = json_dumps(json, 0);
+    ls_stopper_hold(&run->stopper);
     bool ok = text ? write_weights(run, "best.safetensors", text, data, error)
                    : ls_fail(error, "out of memory");
+    if (ok)
+        run->kept.best = score;
+    ls_stopper_release(&run->stopper);
     free(text);
     json_decref(json);
     return ok;
@@ -180,34 +192,28 @@ bool ls_run_write_final(ls_run *run, ls_error *error) {
     return ls_dist_follow(run->session->dist, ok, error);
 }
 
-static json_t *summary_of(const ls_run *run, ls_run_kept at, ls_stop_reason reason,
-                          const ls_error *failure) {
-    return json_pack("{ss so* ss* sI sI so so so so}", "status",
-                     failure  ? "failed"
-                     : reason ? "stopped"
-                              : "done",
-                     "error", failure ? ls_json_text(failure->message) : NULL, "stop_reason",
-                     failure ? NULL : ls_stop_name(reason), "step", (json_int_t)at.step,
-                     "skipped_steps", (json_int_t)at.skipped, "job_id", ls_json_text(ls_job_id()),
-                     "val", ls_score_json(at.val), "best", ls_score_json(run->record.best), "test",
-                     ls_score_json(run->test));
-}
-
-bool ls_run_summarise(const ls_run *run, const ls_error *failure, ls_error *error) {
-    json_t *summary = summary_of(run, progress_of(run), run->stop_reason, failure);
+static bool summarise(const ls_run *run, ls_run_kept at, ls_stop_reason reason,
+                      const ls_error *failure, ls_error *error) {
+    const char *status = failure ? "failed" : reason ? "stopped" : "done";
+    json_t *summary = json_pack("{ss so* ss* sI sI so so so so}", "status", status, "error",
+                                failure ? ls_json_text(failure->message) : NULL, "stop_reason",
+                                failure ? NULL : ls_stop_name(reason), "step", (json_int_t)at.step,
+                                "skipped_steps", (json_int_t)at.skipped, "job_id",
+                                ls_json_text(ls_job_id()), "val", ls_score_json(at.val), "best",
+                                ls_score_json(at.best), "test", ls_score_json(at.test));
     bool ok = write_json(run, "summary.json", summary, error) &&
               (failure || ls_json_print(json_incref(summary), error));
     json_decref(summary);
     return ok;
 }
 
+bool ls_run_summarise(const ls_run *run, const ls_error *failure, ls_error *error) {
+    return summarise(run, progress_of(run), run->stop_reason, failure, error);
+}
+
 bool ls_run_summarise_kept(const ls_run *run, ls_stop_reason reason, ls_error *error) {
     if (!run->kept.begun) /* where the run stands is not known yet, and `out` is as it was */
         return ls_json_print(
             json_pack("{ss ss}", "status", "stopped", "stop_reason", ls_stop_name(reason)), error);
-    json_t *summary = summary_of(run, run->kept, reason, NULL);
-    bool ok = write_json(run, "summary.json", summary, error) &&
-              ls_json_print(json_incref(summary), error);
-    json_decref(summary);
-    return ok;
+    return summarise(run, run->kept, reason, NULL, error);
 }

@@ -25,6 +25,7 @@ typedef struct loop {
     ls_pace pace;
     double save_at;                    /* on rank 0's clock */
     double step_seconds, save_seconds; /* what they may take, going by the recent ones */
+    double unsaved_seconds;
     bool save_voted, stop_voted;
     bool troubled, logged;
 } loop;
@@ -79,6 +80,7 @@ static void take_in(loop *l, const ls_outcome *outcome, timing took) {
     l->save_voted = l->save_voted || outcome->votes.save > 0;
     l->stop_voted = l->stop_voted || outcome->votes.stop > 0;
     l->step_seconds = fmax(took.seconds, 0.9 * l->step_seconds);
+    l->unsaved_seconds += took.seconds;
     l->window.seconds += took.seconds;
     l->window.waited += took.waited;
     l->window.samples += took.samples;
@@ -129,6 +131,7 @@ static bool queue_step(loop *l, ls_error *error) {
     double steps_take = (ls_step_lag(l->session->step) + 2) * l->step_seconds;
     l->run->stopper.reserve = steps_take + 1.5 * l->save_seconds;
     l->run->stopper.awaited = l->queued > l->run->saved ? steps_take : 0;
+    l->run->stopper.at_stake = l->unsaved_seconds + steps_take;
     /* With the claim lost, it is the save that ends the run. */
     request.votes.stop = ls_stopper_poll(&l->run->stopper) || ls_claim_is_lost(l->run->claim);
     ls_pace_count(&l->pace, request.samples);
@@ -182,6 +185,7 @@ static bool save(loop *l, ls_error *error) {
     if (!ls_run_save(l->run, error))
         return false;
     l->save_seconds = fmax(ls_now() - start, 0.5 * l->save_seconds);
+    l->unsaved_seconds = 0;
     wind_clock(l);
     return true;
 }

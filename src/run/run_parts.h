@@ -10,11 +10,11 @@
 
 #include <limits.h>
 
-/* Where the next launch would start, if this one ended with no further save. */
+/* What the summary would say, if this launch ended with no further save. */
 typedef struct ls_run_kept {
     bool begun; /* this launch has written into `out`; the rest is zero until then */
     int64_t step, skipped;
-    ls_score val;
+    ls_score val, best, test;
 } ls_run_kept;
 
 typedef struct ls_run {

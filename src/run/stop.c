@@ -25,6 +25,7 @@ static const struct {
 
 /* The first signal that came. It is atomic because any thread may be the one that takes it. */
 static atomic_int caught;
+static atomic_bool terminated; /* SIGTERM came, first or not */
 
 const char *ls_stop_name(ls_stop_reason reason) {
     return reasons[reason].name;
@@ -33,6 +34,8 @@ const char *ls_stop_name(ls_stop_reason reason) {
 static void note_signal(int number) {
     int none = 0;
     atomic_compare_exchange_strong(&caught, &none, number);
+    if (number == SIGTERM)
+        terminated = true;
 }
 
 void ls_stop_catch_signals(void) {
@@ -91,6 +94,13 @@ static ls_stop_reason find_reason(ls_stopper *stopper, int64_t tick) {
     return own ? own : (ls_stop_reason)ls_dist_stop_asked(stopper->dist);
 }
 
+/* A stalled disk may come back, so a stop waits for as long as it would take to redo what is not
+ * saved. Only a kill that is about to come is a reason to hurry. */
+static double longest_wait(const ls_stopper *stopper, ls_stop_reason reason) {
+    bool hurried = terminated || reason == LS_STOP_SIGTERM || ls_now() >= stopper->deadline;
+    return stopper->grace + (hurried ? stopper->awaited : stopper->at_stake);
+}
+
 /* The wait is counted in ticks, so that time for which the job is suspended is not. */
 static void *watch(void *argument) {
     ls_stopper *stopper = argument;
@@ -98,7 +108,7 @@ static void *watch(void *argument) {
     bool acknowledged = false;
     for (int64_t tick = 0;; tick++) {
         ls_stop_reason reason = find_reason(stopper, tick);
-        double limit = stopper->grace + stopper->awaited;
+        double limit = longest_wait(stopper, reason);
         if (leads && reason && reason != LS_STOP_AT_STEP && !acknowledged) {
             ls_log(
                 "asked to stop (%s): saving once the work under way ends, which may take up to %s",

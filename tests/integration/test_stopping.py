@@ -117,6 +117,22 @@ def test_work_that_outlasts_a_stop_is_given_up(tmp_path, whole, ranks, file):
     assert_same_run(run, whole if ranks > 1 else FaultyRun(tmp_path, "whole").train(ranks=1))
 
 
+@pytest.mark.parametrize("terminated", [False, True])
+def test_a_stall_is_waited_out_for_unsaved_steps_unless_a_kill_is_near(tmp_path, terminated):
+    """Sixty steps take 2 s in all, and then the disk stalls for half as long."""
+    faults = fault(0, "load", "train.h5", "sleep", 3, (1, 750))
+    faults += fault(0, "load", "train.h5", "signal", SIGUSR1, (750, 750))
+    if terminated:
+        faults += fault(0, "load", "train.h5", "signal", SIGTERM, (751, 751))
+    faults += fault(0, "load", "train.h5", "sleep", 1000, (751, 751))
+    run = FaultyRun(tmp_path, "run", ENDLESS, "stop.grace_seconds=0.1", "data.val=null")
+    run.train(faults=faults, ranks=1, status=STOPPED)
+    if terminated:
+        assert "there is no checkpoint yet" in the_error(run.process)
+    else:
+        assert assert_stopped(run, "SIGUSR1") > 50
+
+
 def test_a_stop_gives_up_a_start_that_hangs(tmp_path):
     faults = fault(0, "read", "train.h5", "signal", SIGINT) + fault(0, "read", "train.h5", *HANG)
     run = FaultyRun(tmp_path, "run", "stop.grace_seconds=0.1")
