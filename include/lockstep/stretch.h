@@ -10,6 +10,7 @@ typedef struct ls_stretch {
     int64_t made; /* steps so far */
     /* Of the latest stretch. */
     int64_t steps, samples;
+    int64_t skipped; /* steps that made no update, and so were quicker */
     double seconds; /* on rank 0 */
 } ls_stretch;
 

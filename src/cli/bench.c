@@ -38,12 +38,13 @@ static json_t *details_json(const ls_bench *bench) {
 
 static bool print_json(const ls_session *session, const ls_bench *bench, ls_error *error) {
     const ls_workload *workload = &session->workload;
-    json_t *result = json_pack(
-        "{ss ss ss si sI si sI sf sf}", "model", session->settings->model.network.name, "device",
-        session->device->description, "precision", ls_precision_names[session->device->precision],
-        "ranks", workload->ranks, "batch", (json_int_t)workload->batch, "micro_batch",
-        workload->micro_batch, "steps", (json_int_t)bench->timed.steps, "samples_per_s",
-        samples_per_second(bench), "step_s", step_seconds(bench));
+    json_t *result =
+        json_pack("{ss ss ss si sI si sI sI sf sf}", "model", session->settings->model.network.name,
+                  "device", session->device->description, "precision",
+                  ls_precision_names[session->device->precision], "ranks", workload->ranks, "batch",
+                  (json_int_t)workload->batch, "micro_batch", workload->micro_batch, "steps",
+                  (json_int_t)bench->timed.steps, "skipped_steps", (json_int_t)bench->timed.skipped,
+                  "samples_per_s", samples_per_second(bench), "step_s", step_seconds(bench));
     for (int i = 0; i < LS_PHASES; i++) {
         char key[32];
         snprintf(key, sizeof key, "%s_s", ls_phase_names[i]);
@@ -89,6 +90,9 @@ static void print_text(const ls_session *session, const ls_bench *bench) {
            " steps, of which %.2f waiting for data\n",
            samples_per_second(bench), 1e3 * step_seconds(bench), bench->timed.steps,
            1e3 * bench->phases[LS_PHASE_DATA]);
+    if (bench->timed.skipped)
+        printf("%" PRId64 " of those steps were not finite and were skipped, which is quicker\n",
+               bench->timed.skipped);
     if (bench->costs)
         printf("%.1f GFLOP/s by the textbook count: %.0f%% of the %.1f measured in matrix "
                "products\n",

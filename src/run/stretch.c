@@ -2,11 +2,13 @@
 
 #include "lockstep/log.h"
 
-static bool read_outcomes(ls_step *step, int left, ls_error *error) {
+static bool read_outcomes(ls_step *step, int left, ls_stretch *stretch, ls_error *error) {
     ls_outcome outcome;
-    while (ls_step_unread(step) > left)
+    while (ls_step_unread(step) > left) {
         if (!ls_step_read(step, &outcome, error))
             return false;
+        stretch->skipped += outcome.state.skips_in_row > 0;
+    }
     return true;
 }
 
@@ -22,7 +24,7 @@ bool ls_stretch_run(ls_session *session, ls_stretch *stretch, int64_t steps, ls_
         request.epoch = ls_min(request.epoch, last_epoch);
         stretch->samples += request.samples;
         if (!ls_step_run(step, request, error) ||
-            !read_outcomes(step, left > 1 ? ls_step_lag(step) : 0, error))
+            !read_outcomes(step, left > 1 ? ls_step_lag(step) : 0, stretch, error))
             ls_dist_abort(session->dist, error);
     }
     stretch->seconds = ls_now() - start;

@@ -1,5 +1,7 @@
 """A run that cannot learn fails early, and one whose loss scale is settling goes on."""
 
+import json
+
 import numpy as np
 import pytest
 from tiny import Run, samples, the_error, warnings
@@ -73,3 +75,11 @@ def test_a_nan_in_the_validation_data_is_named_and_costs_no_step(tmp_path):
     run = Run(tmp_path, "run", *LINEAR, f"data.train={train}", f"data.val={val}")
     assert_failed(run.train(status=2, ranks=2), 3, "b.h5", "sample 3")
     assert run.saved_steps() == [3]
+
+
+@pytest.mark.parametrize(("scale", "skipped"), [(1, 0), (1e18, 3)])
+def test_bench_counts_the_timed_steps_that_were_skipped(tmp_path, scale, skipped):
+    words = Run(tmp_path).recipe, "precision=fp16", f"scaler.init_scale={scale}", "--steps", 3
+    result = json.loads(lockstep("bench", *words, "--brief", "--json").stdout)
+    assert result["skipped_steps"] == skipped
+    assert ("were skipped" in lockstep("bench", *words, "--brief").stdout) == bool(skipped)
