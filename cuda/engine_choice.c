@@ -2,6 +2,8 @@
  * fastest of cuDNN's first few. */
 #include "engine.h"
 
+#include "lockstep/log.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -41,6 +43,7 @@ static unsigned forbidden_notes(const ls_gpu *gpu, const source *from) {
 typedef struct choice {
     ls_gpu *gpu;
     const ls_op *op;
+    const char *key;
     const char *name; /* if only that engine will do */
     bool timed;       /* or else the first that is right will do */
     ls_engine *best;
@@ -67,10 +70,16 @@ static bool wins(choice *self, const ls_engine *engine, const ls_engine_operands
     self->timings += self->timed && ran;
     if (ran && seconds >= self->best_seconds)
         return false;
-    if (!ran || !ls_engine_verify(self->gpu, engine, operands, error))
-        return ls_context(error, "%s", engine->name);
-    self->best_seconds = seconds;
-    return true;
+    if (ran && ls_engine_verify(self->gpu, engine, operands, error)) {
+        self->best_seconds = seconds;
+        return true;
+    }
+    ls_error_prefix(error, "%s", engine->name);
+    /* Other ranks meet what rank 0 does, unless it is rank 0's choice that fails for them. */
+    const ls_peers *peers = self->gpu->options.peers;
+    if (!self->gpu->lost && (!peers || peers->rank == 0 || self->name))
+        ls_log("%s: passing over cuDNN's %s", self->key, error->message);
+    return false;
 }
 
 /* False if the choice cannot go on. A lack of memory ends it, so that it never changes the bits. */
@@ -133,6 +142,7 @@ bool ls_engine_choose(ls_gpu *gpu, ls_pool *pool, const ls_op *op, const char *k
     bool recorded = !gpu->options.deterministic && ls_gpu_choice_find(gpu, key, name);
     choice self = {.gpu = gpu,
                    .op = op,
+                   .key = key,
                    .name = recorded ? name : NULL,
                    .timed = !gpu->options.deterministic && !recorded,
                    .best = engine,

@@ -126,19 +126,26 @@ static ls_cuda_sampling plan_sampling(const ls_gpu *gpu, const ls_op *op) {
     return sampling;
 }
 
-/* Tensor cores truncate as they add, so their error grows with the number of terms, not with its
- * root. An engine that admits to adding in 16 bits gets no more than the rounding of its result;
- * the others get room for a few, since a fault is far larger. */
+/* The error of adding so many terms in fp32, as a share of the sum's size. Tensor cores truncate as
+ * they add, so theirs grows with the number of terms, and not with its root. */
+static double adding_error(const ls_engine *engine, int64_t terms) {
+    bool truncates = engine->notes >> CUDNN_NUMERICAL_NOTE_TENSOR_CORE & 1U;
+    return 0x1p-20 + (truncates ? 0x1p-26 * (double)terms : 0x1p-22 * sqrt((double)terms));
+}
+
+/* An engine that admits to adding in 16 bits gets no more than the rounding of its result, however
+ * long the sum. The others get room for a few roundings, since a fault is far larger. */
 static double tolerance(const ls_gpu *gpu, const ls_engine *engine, int64_t terms,
                         const ls_cuda_sample *sample) {
     ls_dtype type = engine->op.type;
     bool tf32 = type == LS_F32 && gpu->device.precision != LS_PRECISION_FP32;
     double rounding = type == LS_BF16 ? 0x1p-8 : type == LS_F16 ? 0x1p-11 : tf32 ? 0x1p-9 : 0x1p-20;
     double size = fabs(sample->exact) + sample->spread;
-    bool narrow_sums = engine->notes >> CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION & 1U;
-    double subnormal = type == LS_F16 ? 0x1p-14 : 0;
-    return fmax(subnormal, rounding * (narrow_sums ? fabs(sample->exact) : 4 * size) +
-                               (0x1p-20 + (double)terms * 0x1p-26) * size);
+    double adding = adding_error(engine, terms);
+    double allowed = engine->notes >> CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION & 1U
+                         ? rounding * fabs(sample->exact) + fmin(adding, rounding / 2) * size
+                         : (4 * rounding + adding) * size;
+    return fmax(allowed, type == LS_F16 ? 0x1p-14 : 0); /* subnormal numbers may become zero */
 }
 
 static bool compare(ls_gpu *gpu, const ls_engine *engine, const ls_engine_operands *operands,

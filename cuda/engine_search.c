@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* An engine's scratch memory is bounded by this share of the GPU's. It is a share of all of it, so
  * that the choice does not depend on what else happens to be allocated. */
@@ -18,14 +19,19 @@ static unsigned read_notes(ls_pool *pool, cudnnBackendDescriptor_t engine, ls_er
     return set;
 }
 
-static void read_name(ls_pool *pool, cudnnBackendDescriptor_t described, ls_engine *engine,
-                      ls_error *error) {
+/* An engine that faults takes the process with it, so only the user can leave it out. */
+static bool is_excluded(int64_t number) {
+    char *end = NULL;
+    for (const char *list = getenv("LOCKSTEP_CUDNN_EXCLUDE"); list; list = *end ? end + 1 : NULL)
+        if (strtol(list, &end, 10) == number && end != list)
+            return true;
+    return false;
+}
+
+static void read_name(ls_pool *pool, int64_t number, ls_engine *engine, ls_error *error) {
     char *name = engine->name;
-    int64_t value = 0;
-    ls_pool_get(pool, described, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &value,
-                error);
     int used =
-        snprintf(name, LS_CHOICE_SIZE, "%d-channel engine %" PRId64, engine->op.window.c, value);
+        snprintf(name, LS_CHOICE_SIZE, "%d-channel engine %" PRId64, engine->op.window.c, number);
 
     cudnnBackendDescriptor_t knobs[CUDNN_KNOB_TYPE_COUNTS];
     int count = ls_pool_get_descriptors(
@@ -33,6 +39,7 @@ static void read_name(ls_pool *pool, cudnnBackendDescriptor_t described, ls_engi
         CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, LS_COUNT(knobs), knobs, error);
     for (int i = 0; i < count && used < LS_CHOICE_SIZE; i++) {
         cudnnBackendKnobType_t knob = CUDNN_KNOB_TYPE_COUNTS;
+        int64_t value = 0;
         ls_pool_get(pool, knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE, CUDNN_TYPE_KNOB_TYPE, 1,
                     &knob, error);
         ls_pool_get(pool, knobs[i], CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, CUDNN_TYPE_INT64, 1, &value,
@@ -67,10 +74,13 @@ static bool is_allowed(const ls_engine_search *search, ls_engine *engine) {
     ls_pool_get_descriptors(&pool, engine->configuration, CUDNN_ATTR_ENGINECFG_ENGINE,
                             CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1, &described, &ignored);
     engine->notes = read_notes(&pool, described, &ignored);
-    bool allowed = (engine->notes & (search->forbidden_notes | search->required_notes)) ==
-                   search->required_notes;
+    int64_t number = 0;
+    ls_pool_get(&pool, described, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &number,
+                &ignored);
+    unsigned judged = search->forbidden_notes | search->required_notes;
+    bool allowed = (engine->notes & judged) == search->required_notes && !is_excluded(number);
     if (allowed)
-        read_name(&pool, described, engine, &ignored);
+        read_name(&pool, number, engine, &ignored);
     allowed = allowed && !pool.failed;
     ls_pool_clear(&pool);
     return allowed;

@@ -195,6 +195,21 @@ static void test_a_deterministic_device_takes_no_engine_whose_bits_vary(void **s
     assert_int_equal(engine_taken(op, true, NULL, &error), 3);
 }
 
+static void test_the_user_can_leave_an_engine_out(void **state) {
+    (void)state;
+    char *choices = NULL;
+    choose(false, &choices);
+    long taken = strtol(strstr(choices, " engine ") + strlen(" engine "), NULL, 10);
+    char text[32];
+    snprintf(text, sizeof text, "999,%ld", taken);
+    set_scene("LOCKSTEP_CUDNN_EXCLUDE", text);
+    choices[0] = '\0';
+    choose(false, &choices);
+    unsetenv("LOCKSTEP_CUDNN_EXCLUDE");
+    assert_int_not_equal(strtol(strstr(choices, " engine ") + strlen(" engine "), NULL, 10), taken);
+    free(choices);
+}
+
 static int plans_for(const ls_op *op) {
     ls_error error;
     ls_device *device = open_gpu((ls_device_options){.deterministic = true});
@@ -387,6 +402,7 @@ int main(void) {
         standin_test(test_short_memory_is_refused),
         standin_test(test_a_faulty_engine_is_passed_over),
         standin_test(test_a_deterministic_device_takes_no_engine_whose_bits_vary),
+        standin_test(test_the_user_can_leave_an_engine_out),
         standin_test(test_the_first_layer_engine_is_taken_only_if_it_is_accurate),
         standin_test(test_a_replay_does_not_outlive_its_workspace),
         standin_test(test_a_sound_communicator_is_not_aborted),
