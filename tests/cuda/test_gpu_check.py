@@ -62,6 +62,11 @@ def test_wrong_results_fail(check):
     assert re.fullmatch(r"FAIL did not end within \d+ s", " ".join(table["nccl-one-rank"]))
 
 
+def test_an_engine_that_is_passed_over_is_in_the_report(check, tmp_path):
+    check("graph", status=0, FAULTY=1)
+    assert re.search(r"passing over cuDNN's .* its output", (tmp_path / "report").read_text())
+
+
 def test_without_a_driver_every_row_still_runs(check):
     table = check("--python=no-such-python", "--except=sanitizer", status=1, DRIVER=0)
     for name, (verdict, detail) in table.items():
@@ -116,6 +121,7 @@ def test_it_goes_on_after_a_crash_and_a_hang_and_ends_on_time(check, tmp_path):
     "body, finding",
     [
         ("echo ========= COMPUTE-SANITIZER; echo ========= Invalid read; exit 86", "FAIL Invalid"),
+        ("printf '===== %s\\n' TITLE Invalid 'ERROR SUMMARY: 9 errors'; exit 1", "FAIL Invalid"),
         ("echo ========= Error: Device not supported; exit 86", "skip compute-sanitizer does not"),
         ("exit 0", "FAIL compute-sanitizer gave no summary"),
     ],

@@ -114,9 +114,8 @@ def test_the_check_passes_on_the_cpu(top, tmp_path):
 def test_the_check_passes_on_one_stand_in_gpu(top, tmp_path):
     sanitizer = tmp_path / "toolkit/bin/compute-sanitizer"
     sanitizer.parent.mkdir(parents=True)
-    sanitizer.write_text(
-        '#!/bin/sh\nwhile [ ! -x "$1" ]; do shift; done\n"$@" && echo ========= ERROR SUMMARY: 0\n'
-    )
+    body = 'while [ ! -x "$1" ]; do shift; done; "$@" && echo ========= ERROR SUMMARY: 0 errors'
+    sanitizer.write_text(f"#!/bin/sh\n{body}\n")
     sanitizer.chmod(0o755)
     variables = (
         f"LOCKSTEP_CUDA_LIBRARY={STANDIN}",

@@ -46,6 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--row-seconds", type=count, help="for each row, in place of its own limit")
     add("--jobs", type=count, help="rows side by side; default: one for 4 cores, at most 4")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses without a GPU")
+    add("--peer-device", choices=["cuda", "cpu"], help="PyTorch's, if it is another")
     add("--small", action="store_true", help="sizes for a rehearsal, too small to learn or to time")
     add("--model", help="a ResNet, for gradients and speed; default: resnet50")
     for name in "pixels", "batch", "steps":

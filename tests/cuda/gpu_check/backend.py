@@ -1,23 +1,21 @@
 """The rows that need only the back end. ../check has them, in C."""
 
-import re
-
 from trial import Output, Trial
 
 
-def run(trial: Trial, name: str, precision: str, **variables: str) -> Output:
+def command(trial: Trial, name: str, precision: str) -> list[object]:
     trial.need_gpu()
     options = trial.options
     sizes = options.model, options.pixels, options.batch, options.steps
-    command = options.backend_check, options.library, name, precision, *sizes
-    return trial.run(*command, expect=0, **variables)
+    return [options.backend_check, options.library, name, precision, *sizes]
+
+
+def run(trial: Trial, name: str, precision: str, **variables: str) -> Output:
+    return trial.run(*command(trial, name, precision), expect=0, **variables)
 
 
 def device(trial: Trial) -> str:
-    try:
-        return run(trial, "device", "auto").last_line()
-    finally:
-        trial.appendix = "\n".join(re.findall("^loaded .*", trial.log, re.M))
+    return run(trial, "device", "auto").last_line()
 
 
 def operations(trial: Trial, precision: str) -> str:

@@ -25,7 +25,7 @@ def compare(trial: Trial, precision: str) -> str:
         "optimizer": {"name": "sgd", "lr": RATE},
     }
     sizes = f"--model={options.model}", f"--norm-batch={norm_batch}", f"--rate={RATE}"
-    setting = f"--precision={precision}", f"--device={options.device}", f"--idx={data / 'source'}"
+    setting = f"--precision={precision}", f"--idx={data / 'source'}"
     command = trial.program("lockstep"), "train", trial.write_recipe(recipe)
     errors = json.loads(trial.peer("peer_gradients.py", *sizes, *setting, "--", *command))
 

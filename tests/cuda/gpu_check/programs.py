@@ -1,14 +1,13 @@
 """The real programs, as a user runs them, on small models."""
 
 import json
-import os
 import shlex
 import shutil
 from pathlib import Path
 from typing import Any
 
 import pictures
-from trial import STOPPED, Failed, Skipped, Trial, require
+from trial import STOPPED, Skipped, Trial, require
 
 LEARNT = 0.9  # both tasks can be learnt without a mistake
 
@@ -139,7 +138,7 @@ def two_ranks(trial: Trial) -> str:
 
     def attempt(nccl: dict[str, str]) -> str:
         launch = [*mpirun, "--bind-to", "none", "-n", "2"]
-        launch += ["sh", "-c", own_host, "sh"] if nccl else []
+        launch += ["sh", "-c", own_host, "sh"] if "NCCL_HOSTID" in nccl else []
         for out, graphs in ("replayed", "true"), ("launched", "false"):
             words = "train", path, f"out={out}", f"cuda.graphs={graphs}"
             trial.run(*launch, trial.program("lockstep"), *words, expect=0, **open_mpi, **nccl)
@@ -152,34 +151,3 @@ def two_ranks(trial: Trial) -> str:
         return f"{detail}; the same bits without graphs"
 
     return trial.on_two_ranks(attempt)
-
-
-def find_sanitizer() -> str:
-    toolkits = os.environ.get("CUDA_HOME", "/usr/local/cuda"), "/usr/local/cuda"
-    folders = [os.environ.get("PATH", os.defpath), *(f"{each}/bin" for each in toolkits)]
-    found = shutil.which("compute-sanitizer", path=":".join(folders))
-    if not found:
-        raise Skipped("there is no compute-sanitizer")
-    return found
-
-
-def sanitize(trial: Trial, tool: str) -> str:
-    """Libraries probe the driver with calls that fail, and synchronise in ways of their own."""
-    trial.need_gpu()
-    command = [find_sanitizer(), "--tool", tool, "--error-exitcode", "86"]
-    command += ["--report-api-errors", "no"]
-    command += ["--kernel-name", "kns=lockstep"] if tool == "racecheck" else []
-    for make in classifier_recipe, captioner_recipe:
-        recipe = make(trial, "auto")
-        recipe["data"] |= {"val_samples": 4}
-        path = trial.write_recipe(recipe | {"train": {"steps": 3, "batch": 4}})
-        words = trial.program("lockstep"), "train", path, f"out={make.__name__}"
-        output = trial.run(*command, *words, expect=None)
-        remarks = [line.strip("= ") for line in output.stdout.splitlines() if line[:5] == "====="]
-        if any("Device not supported" in remark for remark in remarks):
-            raise Skipped("compute-sanitizer does not support this device")
-        if output.status == 86:
-            raise Failed("; ".join(remarks[1:4]))
-        require(output.status == 0, output.cause())
-        require(any("SUMMARY" in remark for remark in remarks), "compute-sanitizer gave no summary")
-    return "no finding in 3 steps of the classifier and of the captioner"

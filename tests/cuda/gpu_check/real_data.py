@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pictures import convert
-from trial import Failed, Skipped, Trial, require
+from trial import STOPPED, Failed, Skipped, Trial, require
 
 MOST_STEPS, EPOCHS, BATCH = 1500, 12, 128
 
@@ -56,7 +56,9 @@ def train(trial: Trial) -> str:
         "schedule": {"name": "cosine", "warmup_steps": steps // 10},
         "validate": {"every_steps": steps},
     }
-    score = trial.lockstep("train", trial.write_recipe(recipe)).json()["val"]
+    path = trial.write_recipe(recipe)
+    trial.lockstep("train", path, f"stop.at_step={steps // 2}", expect=STOPPED)
+    score = trial.lockstep("train", path).json()["val"]  # with the engines on record
     chance = 1 / len(manifest["classes"])
     least = min(3 * chance, (1 + chance) / 2)
     detail = f"top-1 {score['top1']:.2%} on {score['samples']} held-out samples after {steps} steps"

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import os
+import re
 import subprocess
 import threading
 import time
@@ -64,7 +65,9 @@ class Report:
         return "\n".join([*self.heading, "", *map(self.line, self.findings), "", total])
 
     def write(self) -> None:
-        parts = [self.summary()]
+        logs = "\n".join(found.log for found in self.findings.values())
+        notes = dict.fromkeys(re.findall("^loaded .*|^.*: passing over .*", logs, re.M))
+        parts = [self.summary(), *(["\n".join(notes)] if notes else [])]
         for name, found in self.findings.items():
             if found.appendix:
                 parts.append(f"== {name}\n{found.appendix}")

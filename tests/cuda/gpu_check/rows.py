@@ -8,6 +8,7 @@ import backend
 import gradients
 import programs
 import real_data
+import sanitizer
 import speed
 from trial import Trial
 
@@ -31,7 +32,7 @@ def in_precision(precision: str) -> dict[str, Row]:
         row("captioner", programs.captioner, 120),
         row("gradients", gradients.compare, 150),
         row("speed-lockstep", speed.from_shards, 120, alone=True),
-        row("speed-pytorch-eager", speed.eager, 90, alone=True, optional=True),
+        row("speed-pytorch-eager", speed.eager, 90, alone=True),
         row("speed-pytorch-compiled", speed.compiled, 180, alone=True, optional=True),
         row("speed-deterministic", speed.deterministic, 60, alone=True, optional=True),
         row("speed-no-loader", speed.without_loader, 90, alone=True, optional=True),
@@ -44,10 +45,10 @@ BF16, FP16, FP32, TF32 = map(in_precision, ["bf16", "fp16", "fp32", "tf32"])
 # The most telling first, since time may run out. A speed comes after the one it is set against.
 ROWS = [
     Row("device", backend.device, 60, alone=True),
-    BF16["gradients"],
+    BF16["gradients"]._replace(alone=True),  # so that timing picks the engines of a real run
     BF16["operations"],
-    BF16["classifier"],
     BF16["captioner"],
+    BF16["classifier"],
     BF16["training"],
     Row("graph-replay", backend.replay, 60),
     Row("nccl-two-ranks", backend.two_ranks, 90),
@@ -57,16 +58,17 @@ ROWS = [
     BF16["speed-pytorch-eager"],
     BF16["speed-deterministic"],
     FP16["gradients"],
-    Row("sanitizer-memcheck", partial(programs.sanitize, tool="memcheck"), 100),
-    Row("sanitizer-racecheck", partial(programs.sanitize, tool="racecheck"), 100),
+    Row("sanitizer-memcheck", partial(sanitizer.steps, tool="memcheck"), 100),
+    Row("sanitizer-operations", sanitizer.operations, 100),
+    Row("sanitizer-racecheck", partial(sanitizer.steps, tool="racecheck"), 100),
     FP16["captioner"],
     FP16["classifier"],
     FP32["gradients"],
     *(rows[name] for name in ("operations", "training") for rows in (FP16, FP32, TF32)),
     Row("nccl-one-rank", backend.one_rank, 60),
+    BF16["speed-pytorch-compiled"],
     FP16["speed-lockstep"],
     FP16["speed-pytorch-eager"],
-    BF16["speed-pytorch-compiled"],
     BF16["speed-no-loader"],
     FP16["speed-no-loader"],
     FP16["speed-pytorch-compiled"],

@@ -6,7 +6,7 @@ from typing import Any
 
 import backend
 import pictures
-from trial import Skipped, Slow, Trial
+from trial import Skipped, Slow, Trial, require
 
 TARGET = 1.6  # times eager PyTorch
 LISTED_OPERATIONS = 25
@@ -26,6 +26,8 @@ def bench(trial: Trial, precision: str, *words: str) -> Any:
     }
     steps = "--steps", options.steps, "--warmup", options.steps // 4 + 2
     result = trial.lockstep("bench", trial.write_recipe(recipe), "--json", *steps, *words).json()
+    skipped = result["skipped_steps"]  # such a step is quicker than a real one
+    require(skipped <= options.steps // 10, f"{skipped} of {options.steps} steps were skipped")
     trial.check.speeds[trial.name] = result["samples_per_s"]
     return result
 
@@ -77,7 +79,7 @@ def without_loader(trial: Trial, precision: str) -> str:
 
 
 def beside_pytorch(trial: Trial, precision: str, *words: str) -> tuple[str, float | None]:
-    names = "model", "pixels", "batch", "steps", "device"
+    names = "model", "pixels", "batch", "steps"
     sizes = [f"--{name}={getattr(trial.options, name)}" for name in names]
     line = trial.peer("peer_bench.py", *sizes, f"--precision={precision}", *words)
     trial.check.speeds[trial.name] = float(line.split()[0])

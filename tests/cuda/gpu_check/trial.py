@@ -148,6 +148,7 @@ class Trial:
     def peer(self, script: str, *words: object) -> str:
         """Runs a script that needs PyTorch, and gives its last line."""
         path = Path(__file__).with_name(script)
+        words = f"--device={self.options.peer_device or self.options.device}", *words
         try:
             output = self.run(self.options.python, "-B", path, *words, expect=None)
         except FileNotFoundError:
@@ -160,6 +161,8 @@ class Trial:
     def write_recipe(self, recipe: dict[str, Any]) -> Path:
         path = self.folder / "recipe.yaml"
         common = {"device": self.options.device, "scaler": {"init_scale": 1024}}
+        # Within the row's time, so that the program itself says what it was waiting for.
+        common["comm"] = {"timeout_minutes": self.seconds * 0.7 / 60} | recipe.pop("comm", {})
         path.write_text(json.dumps(common | recipe, default=str, ensure_ascii=False), "utf-8")
         return path
 
@@ -170,9 +173,12 @@ class Trial:
     def on_two_ranks(self, attempt: Callable[[dict[str, str]], str]) -> str:
         """With one GPU, NCCL is told that the ranks are on two hosts, which meet over loopback."""
         try:
-            return attempt({})
+            return attempt({"NCCL_DEBUG": "WARN"})
         except Failed as refusal:
             if "would share one GPU" not in str(refusal):
                 raise
         loopback = {"NCCL_NET": "Socket", "NCCL_SOCKET_IFNAME": "lo", "NCCL_MNNVL_ENABLE": "0"}
-        return attempt({"NCCL_HOSTID": "the first rank", **loopback}) + ", on one GPU"
+        return (
+            attempt({"NCCL_HOSTID": "the first rank", "NCCL_DEBUG": "WARN", **loopback})
+            + ", on one GPU"
+        )
