@@ -20,6 +20,7 @@ typedef struct search {
     hid_t file;
     const char *prefix;
     char *named[ROLES]; /* NULL where there is a choice */
+    bool by_rows;       /* splits share the group, so no name says whose labels are whose */
     candidate *items;
     int count, links;
     ls_error *error;
@@ -122,10 +123,13 @@ static bool choose(search *self, ls_error *error) {
                          "no two data sets are samples and as many labels, as [N, H, W, C] and "
                          "[N] are; it has %s",
                          self->count ? list(self, ROLES).text : "none");
+    if (found[TARGETS].count > 1 && self->by_rows)
+        return ls_refuse(error, "any of %s may be the labels of /%s; give each split a group",
+                         found[TARGETS].text, self->named[INPUTS]);
     if (found[INPUTS].count > 1 || found[TARGETS].count > 1)
         return ls_refuse(error,
                          "there is more than one choice; set data.inputs (%s) and data.targets "
-                         "(%s)",
+                         "(%s), or name a split's group or samples as FILE.h5/NAME",
                          found[INPUTS].text, found[TARGETS].text);
     for (int role = 0; role < ROLES; role++)
         if (!self->named[role] && !(self->named[role] = ls_format(error, "%s", found[role].last)))
@@ -152,7 +156,7 @@ static bool find(search *self, const char *const *keys, hid_t access_list, ls_er
         char *path = ls_format(error, "%s%s", self->prefix, name);
         if (!path)
             return false;
-        if (keys[role] || H5Lexists(self->file, path, access_list) > 0)
+        if (keys[role] || (!self->by_rows && H5Lexists(self->file, path, access_list) > 0))
             self->named[role] = path;
         else
             free(path);
@@ -166,10 +170,22 @@ static bool find(search *self, const char *const *keys, hid_t access_list, ls_er
 
 bool ls_plain_choose(hid_t file, const char *group, ls_dataset_options options,
                      ls_plain_choice *choice, ls_error *error) {
+    *choice = (ls_plain_choice){0};
     group += strspn(group, "/");
-    size_t length = strlen(group);
-    char *prefix = ls_format(error, "%s%s", group, length && group[length - 1] != '/' ? "/" : "");
-    search self = {.file = file, .prefix = prefix, .error = error};
+    hid_t samples = ls_h5_open_dataset(file, group, &(ls_error){0});
+    ls_h5_close(samples);
+    int length = (int)strlen(group);
+    if (samples >= 0) {
+        if (options.inputs || options.targets)
+            return ls_refuse(error, "/%s is a data set, so remove data.inputs and data.targets",
+                             group);
+        while (length > 0 && group[length - 1] != '/')
+            length--;
+        options.inputs = group + length;
+    }
+    char *prefix =
+        ls_format(error, "%.*s%s", length, group, length && group[length - 1] != '/' ? "/" : "");
+    search self = {.file = file, .prefix = prefix, .by_rows = samples >= 0, .error = error};
     bool external = false;
     hid_t access_list = ls_h5_access_inside(&external);
     bool ok = prefix &&

@@ -12,7 +12,7 @@ typedef struct ls_plain_choice {
 } ls_plain_choice;
 
 /* Each is what `options` names below `group`, or else `images` or `labels` there, or else what the
- * shapes leave as the only choice. */
+ * shapes leave as the only choice. A `group` that is a data set is itself the inputs. */
 bool ls_plain_choose(hid_t file, const char *group, ls_dataset_options options,
                      ls_plain_choice *choice, ls_error *error);
 

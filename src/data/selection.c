@@ -149,6 +149,13 @@ static bool check_alike(const ls_dataset_info *a, const ls_dataset_info *b, ls_e
                      b->path, a->path, a->path);
 }
 
+/* Plain files have no names to match, so only the range of their labels can show a shift. */
+static bool check_numbering(const ls_dataset_info *a, const ls_dataset_info *b, ls_error *error) {
+    return a->least_label != 1 || b->manifest || b->least_label != 0 || b->classes >= a->classes ||
+           ls_refuse(error, "%s has labels 1 to %d, but %s has 0 to %d; number their classes alike",
+                     a->path, a->classes - 1, b->path, b->classes - 1);
+}
+
 /* Turns a subset of images into one of their captions. */
 static bool list_captions(ls_selection *selection, ls_error *error) {
     if (!selection->captions || !selection->subset_count)
@@ -192,7 +199,9 @@ static bool join(ls_splits *splits, ls_error *error) {
             continue;
         const ls_dataset_info *info = ls_dataset_describe(all[i]->dataset);
         first = first ? first : info;
-        if (!check_alike(first, info, error) || !list_captions(all[i], error))
+        if (!check_alike(first, info, error) ||
+            !(splits->stored_labels || check_numbering(first, info, error)) ||
+            !list_captions(all[i], error))
             return false;
         if (info->captions)
             add_facts(splits, all[i]);

@@ -46,7 +46,7 @@ def test_several_choices_are_listed_and_keys_choose(write):
     choices = (
         "data.inputs (run/a [20, 6, 5, 3], run/b [20, 6, 5]) and data.targets (y [20], z [20])"
     )
-    assert refusal(path) == f"{path}: there is more than one choice; set {choices}"
+    assert refusal(path).startswith(f"{path}: there is more than one choice; set {choices}, or")
     assert "data.inputs (run/a [20, 6, 5, 3]) and" in refusal(path, inputs="run/a")
     assert "no data set 'run/c'; it has run/a [20, 6, 5, 3], run/b" in refusal(path, inputs="run/c")
     assert_clean(load(path, inputs="/run/a", targets="y"))
@@ -63,6 +63,19 @@ def test_the_groups_of_one_file_are_splits(write):
         assert_clean(load(path / "train", **keys), parts["train"])
         assert_clean(load(path / "train", val=f"{path}/test/", split="val", **keys), parts["test"])
     assert refusal(path / "val").startswith(f"{path}: cannot list the group /val")
+
+
+@pytest.mark.parametrize("group", ["", "a/b/"])
+def test_the_data_sets_of_one_file_are_splits(write, group):
+    parts = {"train": slice(15), "test": slice(15, 20)}
+    arrays = {"x": IMAGES, "y": LABELS}
+    path = write({f"{group}{name}_{s}": a[parts[s]] for s in parts for name, a in arrays.items()})
+    train, test = (path / f"{group}x_{split}" for split in parts)
+    assert_clean(load(train, val=test, training=True), parts["train"])
+    assert_clean(load(train, val=test, split="val"), parts["test"])
+    write({f"{group}x_test": IMAGES, f"{group}labels": LABELS, f"{group}y_test": LABELS})
+    assert "any of labels [20], y_test [20] may be the labels" in refusal(test)
+    assert "remove data.inputs and data.targets" in refusal(test, targets="labels")
 
 
 @pytest.mark.parametrize("kind", ["<u2", ">u2"])
@@ -128,6 +141,9 @@ def test_labels_from_one_add_no_class(tmp_path):
     assert "sample 1 has label 4, but the model has 3 classes (1 to 3)" in refusal(
         train, **held_out([1, 4])
     )
+    for shifted in [0, 2], np.eye(3)[:2]:
+        assert "labels 1 to 3, but" in refusal(train, **held_out(shifted))
+    assert load(train, rules=1, **held_out([0, 2])).labels.tolist() == [0, 2]
     from_zero = write_h5(tmp_path / "zero.h5", IMAGES, LABELS)
     assert "sample 1 has label 3" in refusal(from_zero, **held_out([1, 3]))
     one_hot = load(write_h5(tmp_path / "hot.h5", IMAGES, np.eye(5)[LABELS + 1]))
