@@ -73,7 +73,8 @@ bool ls_splits_fit_labels(ls_splits *splits, int32_t classes, const ls_names *tr
                           ls_error *error);
 
 /* Refuses what would train to a wrong result: a validation or test split that is the training
- * split, and an order that leaves the samples of a class together. One rank is enough. */
+ * split under another name, and blocks that leave the samples of a class together. It only warns
+ * where the recipe asks for as much, by the same path or by no shuffle. One rank should call it. */
 bool ls_splits_check_training(const ls_splits *splits, const ls_data_settings *data,
                               ls_error *error);
 

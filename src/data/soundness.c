@@ -1,5 +1,6 @@
 /* Whether training on these splits, in this order, can give a right result. Both questions are
  * answered from a sample of the data, which is the same at every launch. */
+#include "lockstep/log.h"
 #include "lockstep/memory.h"
 #include "lockstep/selection.h"
 
@@ -14,6 +15,8 @@ enum { EXPECTED_MEETINGS = 64 };
 enum { MIN_WINDOWS = 16, MAX_WINDOWS = 64, MAX_WINDOW = 1024 };
 /* Shuffled data has a design effect near 1, and exceeds this at most once in 100,000 sets. */
 enum { MAX_DESIGN_EFFECT = 4 };
+/* In a set this small, every class comes round again before a model can forget it. */
+enum { MAX_TINY_SET = 256 };
 
 static int compare_numbers(const void *a, const void *b) {
     uint64_t left = *(const uint64_t *)a;
@@ -78,6 +81,10 @@ static bool check_apart(ls_dataset *train, ls_dataset *other, const char *key, l
         return true;
     const ls_dataset_info *a = ls_dataset_describe(train);
     const ls_dataset_info *b = ls_dataset_describe(other);
+    if (strcmp(a->path, b->path) == 0) {
+        ls_log("warning: %s is data.train, so its score says nothing of unseen samples", key);
+        return true;
+    }
     bool same = a->fingerprint == b->fingerprint;
     if (!same && a->manifest && b->manifest &&
         !find_common_shard(a->manifest, b->manifest, &same, error))
@@ -104,12 +111,13 @@ static double share_alike(uint64_t *labels, int64_t count) {
 
 /* Compares pairs within windows of neighbours with all pairs. The design effect of survey sampling
  * says by how many times such a window is worth fewer samples than it has; it tells order from
- * chance. The other two tests let a slight drift pass, which long windows would show. */
-static bool find_class_order(const ls_selection *train, int64_t block, bool *found,
+ * chance. The next two tests let a slight drift pass, which long windows would show. */
+static bool find_class_order(const ls_selection *train, const ls_data_settings *data, bool *found,
                              ls_error *error) {
-    int64_t length = ls_min(ls_min(block, MAX_WINDOW), train->samples / MIN_WINDOWS);
+    int64_t block = data->shuffle ? ls_min(data->shuffle_block, MAX_WINDOW) : MAX_WINDOW;
+    int64_t length = ls_min(block, train->samples / MIN_WINDOWS);
     *found = false;
-    if (length <= MAX_DESIGN_EFFECT)
+    if (length <= MAX_DESIGN_EFFECT || (data->shuffle && train->samples <= MAX_TINY_SET))
         return true;
     int64_t windows = ls_min(MAX_WINDOWS, train->samples / length);
     uint64_t *labels = ls_alloc((size_t)(windows * length), sizeof *labels, error);
@@ -127,8 +135,11 @@ static bool find_class_order(const ls_selection *train, int64_t block, bool *fou
             near += share_alike(labels + i * length, length) / (double)windows;
         double any = share_alike(labels, windows * length);
         double correlation = any < 1 ? (near - any) / (1 - any) : 0;
+        /* The lanes nearly always hold both of two classes, if neither is under a third. */
+        bool mixed =
+            data->shuffle && ls_dataset_describe(train->dataset)->classes == 2 && any < 5.0 / 9;
         *found = 1 + (double)(length - 1) * correlation > MAX_DESIGN_EFFECT &&
-                 (correlation > 0.1 || near > 2 * any);
+                 (correlation > 0.1 || near > 2 * any) && !mixed;
     }
     free(labels);
     return ok;
@@ -136,15 +147,18 @@ static bool find_class_order(const ls_selection *train, int64_t block, bool *fou
 
 static bool check_order(const ls_selection *train, const ls_data_settings *data, ls_error *error) {
     bool ordered = false;
-    if (!train->captions &&
-        !find_class_order(train, data->shuffle ? data->shuffle_block : INT64_MAX, &ordered, error))
+    if (!train->captions && !find_class_order(train, data, &ordered, error))
         return false;
     const ls_dataset_info *info = ls_dataset_describe(train->dataset);
-    return !ordered ||
+    if (ordered && !data->shuffle)
+        ls_log("warning: %s is stored class by class, so with data.shuffle: false a batch holds "
+               "few classes",
+               info->path);
+    return !ordered || !data->shuffle ||
            ls_refuse(error,
-                     "%s is stored class by class, so with %s a batch would hold few classes and "
-                     "the model would not learn; remove that key, or %s",
-                     info->path, data->shuffle ? "data.shuffle_block" : "data.shuffle: false",
+                     "%s is stored class by class, so with data.shuffle_block a batch would hold "
+                     "few classes and the model would learn badly; remove that key, or %s",
+                     info->path,
                      info->manifest ? "convert it again without --keep-order, from a folder, a zip "
                                       "or an uncompressed tar"
                                     : "save the samples in a random order");

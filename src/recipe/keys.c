@@ -149,8 +149,7 @@ static const ls_key data_keys[] = {
      .help = "Validates on a seeded subset of this size: of `data.val`, or without it of "
              "`data.train`, where those samples then do not train."},
     {KEY("shuffle", FLAG, data.shuffle), .fallback = "true",
-     .help = "A new order each epoch, or else the order of the files. Without it, data that "
-             "is stored class by class is refused."},
+     .help = "A new order each epoch, or else the order of the files."},
     {KEY("shuffle_block", INTEGER, data.shuffle_block), .range = &count_or_zero,
      .help = "Shuffles runs of this many consecutive samples, to keep reads long on Lustre "
              "and NFS. Data that is stored class by class is refused."},

@@ -68,7 +68,7 @@ NEW_RUN = {
     "data.train=cube.h5": ["cube.h5", "data.layout"],
     "data.train=sorted.h5|data.shuffle_block=32": ["sorted.h5", "class by class"],
     "data.val=again.h5": ["data.val", "again.h5", "train.h5"],
-    "data.test=train.h5": ["data.test", "data.train"],
+    "data.test=again.h5": ["data.test", "data.train"],
     "data.val=high.h5": ["high.h5", "sample 37", "label 100"],
     "data.test=high.h5": ["high.h5", "sample 37", "label 100"],
     "data.val=large.h5": ["images of one size"],

@@ -137,7 +137,8 @@ def _run_load(out, train, split="train", samples=0, seed=1, classes="auto", trai
 def load(train, **settings):
     """The samples in the loader's order. Most `settings` are keys of a recipe's `data`."""
     with tempfile.NamedTemporaryFile() as out:
-        about = json.loads(_run_load(out.name, train, **settings).stdout)
+        process = _run_load(out.name, train, **settings)
+        about = {**json.loads(process.stdout), "stderr": process.stderr}
         record = [("id", "u4"), ("label", "i4"), ("image", about["type"], tuple(about["shape"]))]
         records = np.fromfile(out.name, record)
     return SimpleNamespace(

@@ -13,8 +13,12 @@ IMAGES = np.random.default_rng(0).integers(0, 256, (2 * COUNT, 4, 4, 1), dtype=n
 LABELS = np.arange(COUNT) % 10
 
 
+def warning(train, **settings):
+    return load(train, **{"training": True, "samples": 1, **settings}).stderr
+
+
 def accepts(train, **settings):
-    return load(train, training=True, samples=1, **settings).ids != []
+    return warning(train, **settings) == ""
 
 
 @pytest.mark.parametrize("key", ["val", "test"])
@@ -25,7 +29,6 @@ def test_the_training_split_under_another_name(tmp_path, key):
     split = write_split(tmp_path / "train", images, LABELS, 3)
     (tmp_path / "link.h5").symlink_to(plain)
     for train, other in [
-        (plain, plain),
         (plain, tmp_path / "link.h5"),
         (plain, shutil.copy(plain, tmp_path / "copy.h5")),
         (plain, write_h5(tmp_path / "reversed.h5", images[::-1].transpose(0, 3, 1, 2), LABELS)),
@@ -35,7 +38,8 @@ def test_the_training_split_under_another_name(tmp_path, key):
     ]:
         message = refusal(train, training=True, **{key: other})
         assert message.startswith(f"data.{key} ({other}) holds the samples of data.train ({train})")
-    assert accepts(plain, rules=1, **{key: plain})
+    assert accepts(plain, rules=1, **{key: tmp_path / "link.h5"})
+    assert warning(plain, **{key: plain}).startswith(f"warning: data.{key} is data.train")
 
 
 def test_other_samples_are_accepted_though_some_are_blank(tmp_path):
@@ -54,16 +58,17 @@ def draw(classes, count, seed):
 
 
 @pytest.mark.parametrize("settings", [{"shuffle": False}, {"shuffle": True, "shuffle_block": 64}])
-@pytest.mark.parametrize("classes, count", [(2, 200), (10, 1000), (100, 6000)])
-def test_only_data_in_class_order_is_refused(tmp_path, settings, classes, count):
+@pytest.mark.parametrize("classes, count", [(3, 400), (10, 1000), (100, 6000)])
+def test_only_data_in_class_order_is_found(tmp_path, settings, classes, count):
+    answer = refusal if settings["shuffle"] else warning
     for seed in range(4):
         drawn = draw(classes, count, seed)
         assert accepts(write_h5(tmp_path / "a.h5", IMAGES[:count], drawn), **settings)
     for labels in np.sort(drawn), np.arange(count) * classes // count:
         plain = write_h5(tmp_path / "a.h5", IMAGES[:count], labels)
         for train in plain, write_split(tmp_path / "train", IMAGES[:count], labels, 5):
-            message = refusal(train, training=True, val_fraction=0.1, **settings)
-            assert message.startswith(f"{train} is stored class by class")
+            message = answer(train, training=True, val_fraction=0.1, **settings)
+            assert f"{train} is stored class by class" in message
     assert accepts(plain, shuffle=True)
     assert accepts(plain, rules=1, **settings)
 
@@ -71,4 +76,14 @@ def test_only_data_in_class_order_is_refused(tmp_path, settings, classes, count)
 def test_shards_that_each_hold_few_of_many_classes(tmp_path):
     labels = np.random.default_rng(0).integers(0, 40, 6000) + np.arange(6000) // 1000 * 40
     train = write_split(tmp_path / "train", IMAGES, labels, 6)
-    assert "with data.shuffle: false" in refusal(train, training=True)
+    assert "with data.shuffle: false" in warning(train)
+
+
+def test_blocks_mix_a_tiny_set_and_two_even_classes(tmp_path):
+    blocks = {"shuffle": True, "shuffle_block": 64}
+    for labels in np.arange(256) // 16, np.arange(COUNT) >= 0.4 * COUNT:
+        path = write_h5(tmp_path / "a.h5", IMAGES[: len(labels)], labels)
+        assert accepts(path, **blocks)
+        assert "class by class" in warning(path)
+    rare = write_h5(tmp_path / "a.h5", IMAGES[:COUNT], np.arange(COUNT) >= 0.1 * COUNT)
+    assert "class by class" in refusal(rare, training=True, **blocks)
