@@ -388,8 +388,8 @@ static const ls_key stop_keys[] = {
     {KEY("after_minutes", NUMBER, stop.after_minutes), .range = &span,
      .help = "Stops in time to have saved this long after each launch."},
     {KEY("grace_seconds", NUMBER, stop.grace_seconds), .fallback = "20", .range = &span,
-     .help = "How much longer than recent steps took a stop waits for the step, before it gives "
-             "it up."},
+     .help = "How long a stop waits for the work under way, beyond the time of recent and unsaved "
+             "steps."},
 };
 
 static const ls_key recipe_keys[] = {
