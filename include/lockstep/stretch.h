@@ -11,7 +11,7 @@ typedef struct ls_stretch {
     /* Of the latest stretch. */
     int64_t steps, samples;
     int64_t skipped; /* steps that made no update, and so were quicker */
-    double seconds; /* on rank 0 */
+    double seconds;  /* on rank 0 */
 } ls_stretch;
 
 /* Collective. It stops `profile` at its end, which is optional, but on all ranks or none. */
