@@ -15,12 +15,10 @@ capture() {
     printf -v "$1" %s "${captured%$'\n'}"
 }
 
+home=''
 capture home realpath -s "${BASH_SOURCE[0]%/*}/../.."
-# shellcheck disable=SC2154 # capture sets it
 build=${LOCKSTEP_BUILD:-build}
 [[ $build == /* ]] || build=$home/$build
-# A job that was submitted from within a step, such as the shell of `srun --pty`, is no part of it.
-unset "${!SLURM_PTY_@}" "${!SLURM_STEP_@}" PMI_{FD,RANK,SIZE} PMIX_{NAMESPACE,RANK}
 # shellcheck source=jobs/lib/mpi.sh
 source "$home/jobs/lib/mpi.sh"
 readonly STOPPED=75

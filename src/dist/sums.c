@@ -59,8 +59,8 @@ static bool join_some_team(ls_sums *sums, ls_dist *dist, ls_error *error) {
     if (join_team(sums, dist, largest_team(), error))
         return true;
     if (dist->peers.rank == 0)
-        ls_log("warning: %s; ranks on one node will sum by messages, which is slower",
-               error->message);
+        ls_log("warning: %s; ranks on one node will sum by messages, which is slower%s",
+               error->message, dist->nodes > 1 ? " and adds in another order" : "");
     return join_team(sums, dist, 1, error);
 }
 
