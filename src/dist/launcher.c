@@ -139,7 +139,7 @@ static bool find_known(strings shell, bool hinted, ls_launcher *found) {
 
 static ls_launcher find_unknown(strings shell, bool hinted) {
     for (char **entry = environ; *entry; entry++) {
-        ls_launcher found = {.name = "the launcher", .foreign = !hinted};
+        ls_launcher found = {.name = "the launcher", .guessed = true, .foreign = !hinted};
         snprintf(found.mark, sizeof found.mark, "%.*s", (int)strcspn(*entry, "="), *entry);
         if (fnmatch("*RANK", found.mark, 0) != 0 || !is_own(*entry, "*", shell))
             continue;
@@ -205,7 +205,9 @@ void ls_launcher_refuse(const ls_launcher *launcher, ls_error *error) {
               "%s started %s ranks (going by %s), but each would run alone, as the MPI library "
               "(%s) cannot join them; %s",
               launcher->name, count, launcher->mark, ls_dist_library().text, fix);
-    if (launcher->rank > (launcher->ranks > 1 ? 0 : 1)) {
+    if (launcher->guessed) {
+        ls_refuse(error, "%s. If no launcher set %s, unset it", error->message, launcher->mark);
+    } else if (launcher->rank > (launcher->ranks > 1 ? 0 : 1)) {
         error->message[0] = '\0';
         sleep(2);
     }

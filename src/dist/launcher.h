@@ -9,6 +9,7 @@ typedef struct ls_launcher {
     char mark[64];    /* the variable that gave it away */
     long rank, ranks; /* 0 where it does not say */
     bool is_srun;
+    bool guessed; /* from names that a user's own variables may have too */
     bool needs_mpi;
     bool foreign; /* the MPI library is known not to work with it */
 } ls_launcher;
@@ -19,7 +20,8 @@ ls_launcher ls_launcher_find(void);
 bool ls_launcher_has_others(const ls_launcher *launcher);
 
 /* For ranks that would each run alone. They cannot agree on who speaks, so on all but the first
- * that knows of the others the message is empty, and the call gives that one time to print. */
+ * that knows of the others the message is empty, and the call gives that one time to print. Under
+ * a guessed launcher all speak, as there may be no first. */
 void ls_launcher_refuse(const ls_launcher *launcher, ls_error *error);
 
 #endif

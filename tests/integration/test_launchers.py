@@ -29,6 +29,7 @@ VERSION = shlex.join([str(BUILD / "lockstep"), "--version"])
         (SRUN | HYDRA, "mpiexec started 4 ranks"),
         ({"MV2_COMM_WORLD_SIZE": "4", "MV2_COMM_WORLD_RANK": "0"}, "MVAPICH.* 4 ranks"),
         ({"RANK": "0", "WORLD_SIZE": "4"}, "4 ranks .going by RANK"),
+        ({"LORA_RANK": "4", "LORA_SIZE": "64"}, "no launcher set LORA_RANK, unset it"),
         (
             SRUN | {"SLURM_STEP_NUM_TASKS": "1", "NEW_RANK": "0", "NEW_SIZE": "3"},
             "3 ranks.*NEW_RANK",
