@@ -101,9 +101,9 @@ static bool number_labels(ls_array *arrays, int count, ls_classes *classes, ls_e
             range.distinct += !seen[label];
             seen[label] = true;
         }
-    if (!classes->names.count && !ls_classes_number(classes, range, error))
+    bool indexes = classes->names.count > 0;
+    if (!indexes && !ls_classes_number(classes, range, error))
         return false;
-    bool indexes = !ls_classes_are_numbers(classes);
     if (indexes &&
         !(ls_classes_settle_first(classes, range, error) &&
           ls_classes_check_title(

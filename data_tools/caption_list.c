@@ -1,108 +1,86 @@
 #include "caption_list.h"
 
-#include "caption_columns.h"
-#include "splits.h"
-#include "table.h"
+#include "samples.h"
 
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-static ls_fields fields_at(const ls_table *table, int index, ls_row *row) {
-    ls_table_row(table, index, row);
-    ls_fields fields = {.count = (int)ls_min(row->count, LS_MAX_FIELDS)};
-    for (int i = 0; i < LS_MAX_FIELDS; i++)
-        fields.items[i] = (char *)ls_cell(row, i);
-    return fields;
-}
-
-/* Lists name images with or without their folder and extension. */
-static ls_match find(const ls_finder *finder, char *name) {
-    ls_path_normalize(name);
-    ls_match match = ls_finder_find(finder, name);
-    char stem[LS_MAX_NAME + 1];
-    const char *base = ls_path_base(name);
-    snprintf(stem, sizeof stem, "%.*s",
-             (int)(strlen(base) - ls_path_image_extension(base, strlen(base))), base);
-    return match.member >= 0 ? match : ls_finder_find(finder, stem);
-}
-
-static bool read_list(ls_corpus *listed, const ls_lines *lines, const ls_finder *finder,
-                      ls_error *error) {
-    ls_row *scratch = ls_alloc(1, sizeof *scratch, error);
-    if (!scratch)
-        return false;
-    ls_table table = {.lines = *lines};
-    ls_table_recognize(&table, finder, scratch);
-    table.file = table.file < 0 || table.file >= LS_MAX_FIELDS ? 0 : table.file;
-    ls_fields row = table.first ? fields_at(&table, table.first - 1, scratch) : (ls_fields){0};
-    ls_caption_columns columns = ls_caption_columns_of(&row);
-    columns.of[LS_CELL_NAME] = table.file + 1;
-    columns.of[LS_CELL_CAPTION] = 0;
-    bool ok = true;
-    for (int i = table.first; ok && i < lines->count; i++) {
-        row = fields_at(&table, i, scratch);
-        for (int k = 0; i == table.first && !columns.of[LS_CELL_SPLIT] && k < row.count; k++)
-            if (k != table.file && ls_portion_named(row.items[k]) < LS_PORTIONS)
-                columns.of[LS_CELL_SPLIT] = k + 1;
-        ok = ls_corpus_add_row(listed, &columns, &row, 0, error) ||
-             ls_corpus_blame(listed->file, lines->items[i].number, error);
-    }
-    free(scratch);
-    /* A list that is named for one split is that split, wherever its images lie. */
-    if (__builtin_popcount((unsigned)ls_split_kinds(ls_path_base(listed->file))) != 1)
-        ls_corpus_divide_by_folder(listed);
-    return ok;
-}
-
-static bool assign(ls_corpus *corpus, const ls_corpus *listed, const ls_finder *finder,
-                   ls_portion portion, bool skip_bad, ls_error *error) {
-    int found = 0;
-    for (int i = 0; i < listed->image_count; i++) {
-        const ls_corpus_image *entry = &listed->images[i];
-        ls_match match = find(finder, entry->name);
-        if (match.rival >= 0)
-            return ls_refuse(error, "'%s' could be %s or %s", entry->name,
-                             corpus->images[match.member].name, corpus->images[match.rival].name);
-        if (match.member < 0 && !skip_bad)
-            return ls_refuse(error, "%s has no captions in %s (--skip-bad leaves such names out)",
-                             entry->name, corpus->file);
-        if (match.member < 0)
-            continue;
-        found++;
-        const char *split = ls_portion_names[portion < LS_PORTIONS ? portion : entry->portion];
-        if (!ls_corpus_assign(corpus, &corpus->images[match.member], split, error))
-            return false;
-    }
-    if (found && found < listed->image_count)
-        ls_log("skipped %d names of %s, which have no captions", listed->image_count - found,
-               listed->file);
-    return found || ls_refuse(error, "it names no image of %s", corpus->file);
-}
-
-bool ls_caption_list_apply(ls_corpus *corpus, const char *path, const ls_lines *lines,
-                           ls_portion portion, bool skip_bad, ls_error *error) {
-    ls_tree names = {.root = ls_format(error, "%s", path)};
-    bool ok = names.root != NULL;
+/* The corpus's images as the files of a source. */
+static bool list_names(const ls_corpus *corpus, ls_tree *names, ls_error *error) {
+    bool ok = (names->root = ls_format(error, "%s", corpus->file));
     for (int i = 0; ok && i < corpus->image_count; i++) {
-        ls_member *member = LS_APPEND(names.members, names.count, error);
-        ls_corpus_image *image = &corpus->images[i];
-        image->portion = image->assigned ? image->portion : LS_PORTIONS;
-        const char *name = image->name;
+        ls_member *member = LS_APPEND(names->members, names->count, error);
+        const char *name = corpus->images[i].name;
         ok = member && (member->name = ls_format(error, "%s", name ? name : ""));
         if (ok)
             ls_path_normalize(member->name);
     }
-    ls_finder *finder = ok ? ls_finder_create(&names, error) : NULL;
-    ls_corpus listed = {.file = path, .portion = LS_PORTION_TRAIN};
-    ok = finder && read_list(&listed, lines, finder, error) &&
-         (assign(corpus, &listed, finder, portion, skip_bad, error) ||
-          ls_context(error, "%s", path));
-    corpus->divided = listed.divided || portion < LS_PORTIONS;
-    ls_corpus_clear(&listed);
-    ls_finder_destroy(finder);
+    return ok;
+}
+
+/* Moves the candidates' images into the portion. One that fits two goes into the first. */
+static bool assign(ls_corpus *corpus, ls_candidates *all, ls_portion portion, ls_error *error) {
+    const char *split = ls_portion_names[portion];
+    if (all->divided)
+        ls_split_assign(all, split, LS_ROLE_CHOSEN);
+    for (ls_candidate *one = all->items; one < all->items + all->count; one++) {
+        if (!one->member || (all->divided && one->role != LS_ROLE_CHOSEN))
+            continue;
+        ls_corpus_image *image = &corpus->images[one->member - all->tree->members];
+        if (!ls_corpus_assign(corpus, image, split, error))
+            return ls_corpus_blame(all->request->list, one->line, error);
+        one->member = NULL;
+    }
+    return true;
+}
+
+static bool assign_all(ls_corpus *corpus, ls_candidates *all, ls_portion portion, ls_error *error) {
+    for (ls_corpus_image *image = corpus->images; image < corpus->images + corpus->image_count;
+         image++)
+        image->portion = image->assigned ? image->portion : LS_PORTIONS;
+    all->divided &= portion == LS_PORTIONS;
+    bool ok = assign(corpus, all, portion < LS_PORTIONS ? portion : LS_PORTION_TRAIN, error) &&
+              assign(corpus, all, LS_PORTION_VAL, error) &&
+              assign(corpus, all, LS_PORTION_TEST, error);
+    corpus->divided = all->divided || portion < LS_PORTIONS;
+    return ok;
+}
+
+static bool check_found(const ls_candidates *all, bool skip_bad, ls_error *error) {
+    int missing = 0;
+    for (const ls_candidate *one = all->items; one < all->items + all->count; one++) {
+        if (!one->member && !skip_bad)
+            return ls_refuse(error,
+                             "%s:%d: %s has no captions in %s (--skip-bad leaves such names out)",
+                             all->request->list, one->line, one->name, all->tree->root);
+        missing += !one->member;
+    }
+    if (missing && missing < all->count)
+        ls_log("skipped %d names of %s, which have no captions", missing, all->request->list);
+    return missing < all->count ||
+           ls_refuse(error, "%s: it names no image of %s", all->request->list, all->tree->root);
+}
+
+bool ls_caption_list_apply(ls_corpus *corpus, const char *path, const ls_lines *lines,
+                           ls_portion portion, bool skip_bad, ls_error *error) {
+    ls_tree names = {0};
+    ls_request request = {.list = path, .unlabelled = true};
+    ls_classes none = {0};
+    ls_candidates all = {.request = &request, .tree = &names, .classes = &none};
+    bool ok =
+        list_names(corpus, &names, error) &&
+        (!lines || (ls_label_list_read(&all, lines, error) && check_found(&all, skip_bad, error)));
+    for (int i = 0; ok && !lines && i < names.count; i++) {
+        ls_candidate *one = LS_APPEND(all.items, all.count, error);
+        ls_member *member = &names.members[i];
+        if ((ok = one != NULL))
+            *one = (ls_candidate){.member = member, .name = member->name, .below = member->name};
+    }
+    if (ok)
+        ls_candidates_sort(&all);
+    ok = ok && ls_split_divide(&all, error) &&
+         ((!lines && !all.divided) || assign_all(corpus, &all, portion, error));
+    ls_candidates_clear(&all);
     ls_tree_clear(&names);
     return ok;
 }

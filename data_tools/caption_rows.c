@@ -1,7 +1,9 @@
 /* One caption a row: Flickr's token files ("1.jpg#0<TAB>text") and the CSV editions. Most of these
  * were not written by a CSV library, so a caption in the last column may hold bare separators,
  * quotes and line breaks. */
-#include "caption_columns.h"
+#include "columns.h"
+#include "corpus.h"
+#include "lines.h"
 #include "path.h"
 
 #include "lockstep/log.h"
@@ -9,10 +11,16 @@
 #include <ctype.h>
 #include <string.h>
 
+typedef struct layout {
+    int count;
+    int of[LS_HEADING_OTHER + 1]; /* the first such column, from 1; 0 for none */
+    const char *flagged[2];       /* the splits that a column of flags stands for */
+} layout;
+
 typedef struct row_reader {
     ls_corpus *corpus;
     char separator;
-    ls_caption_columns columns;
+    layout columns;
     int line;
     bool named_files; /* a row's name has looked like a file's, so a bare word is none */
     bool open;        /* the last row's caption may go on */
@@ -41,9 +49,60 @@ static bool names_file(char *name) {
     return *find_number(name) || ls_path_is_image(name);
 }
 
+static layout layout_of(const ls_fields *heading) {
+    layout columns = {.count = heading->count};
+    int *of = columns.of;
+    for (int i = heading->count; i > 0; i--)
+        of[ls_heading_of(heading->items[i - 1])] = i;
+    of[LS_HEADING_FILE] = of[LS_HEADING_FILE] ? of[LS_HEADING_FILE] : of[LS_HEADING_IMAGE_ID];
+    of[LS_HEADING_SPLIT] = of[LS_HEADING_SPLIT] ? of[LS_HEADING_SPLIT] : of[LS_HEADING_SET];
+    of[LS_HEADING_FLAG] = of[LS_HEADING_SPLIT] ? 0 : of[LS_HEADING_FLAG];
+    for (int flag = 0; of[LS_HEADING_FLAG] && flag < 2; flag++) {
+        const char *split = ls_flagged_split(heading->items[of[LS_HEADING_FLAG] - 1], flag);
+        columns.flagged[flag] = ls_portion_named(split) < LS_PORTIONS ? split : "val";
+    }
+    return columns;
+}
+
+/* NULL if the file or the row has no such column. */
+static char *cell_of(const layout *columns, const ls_fields *row, ls_heading kind) {
+    return columns->of[kind] ? row->items[columns->of[kind] - 1] : NULL;
+}
+
+static bool add_row(row_reader *reader, const ls_fields *row, ls_error *error) {
+    static const struct {
+        ls_heading kind;
+        const char *name;
+    } needed[] = {{LS_HEADING_FILE, "image"},    {LS_HEADING_CAPTION, "caption"},
+                  {LS_HEADING_SPLIT, "split"},   {LS_HEADING_FLAG, "flag"},
+                  {LS_HEADING_REJECTED, "flag"}, {LS_HEADING_PRECANNED, "flag"}};
+    const layout *columns = &reader->columns;
+    const char *cells[LS_HEADING_OTHER];
+    int flags[LS_HEADING_OTHER];
+    for (size_t i = 0; i < LS_COUNT(needed); i++) {
+        ls_heading kind = needed[i].kind;
+        const char *text = cells[kind] = cell_of(columns, row, kind);
+        if (columns->of[kind] && (!text || (kind == LS_HEADING_FILE && !*text)))
+            return ls_refuse(error, "this row lacks its '%s'", needed[i].name);
+        flags[kind] = text && *text && strcmp(needed[i].name, "flag") == 0 ? ls_flag_of(text) : 0;
+        if (flags[kind] < 0)
+            return ls_refuse(error, "'%.80s' is neither true nor false", text);
+    }
+    const char *split =
+        cells[LS_HEADING_FLAG] ? columns->flagged[flags[LS_HEADING_FLAG]] : cells[LS_HEADING_SPLIT];
+    bool rejected = flags[LS_HEADING_REJECTED] || flags[LS_HEADING_PRECANNED];
+    ls_corpus *corpus = reader->corpus;
+    corpus->rejected += rejected;
+    ls_corpus_image *image = ls_corpus_image_for(corpus, cells[LS_HEADING_FILE], error);
+    return image && ls_corpus_name(image, cells[LS_HEADING_FILE], error) &&
+           (!split || ls_corpus_assign(corpus, image, split, error)) &&
+           (rejected ||
+            ls_corpus_add(corpus, image, cells[LS_HEADING_CAPTION], reader->line, error));
+}
+
 static bool is_heading(const ls_fields *row) {
-    ls_caption_columns columns = ls_caption_columns_of(row);
-    return columns.of[LS_CELL_NAME] && columns.of[LS_CELL_CAPTION];
+    layout columns = layout_of(row);
+    return columns.of[LS_HEADING_FILE] && columns.of[LS_HEADING_CAPTION];
 }
 
 /* Without a known heading, a row is a name, perhaps a number, and the caption. */
@@ -51,13 +110,13 @@ static bool take_plain_columns(row_reader *reader, ls_fields row, const char *ti
                                ls_error *error) {
     bool spaced = reader->separator == ' ';
     int count = !spaced && ls_whole_number(row.items[1], &(int64_t){0}) ? 3 : 2;
-    reader->columns = (ls_caption_columns){count, {[LS_CELL_NAME] = 1, [LS_CELL_CAPTION] = count}};
+    reader->columns =
+        (layout){.count = count, .of = {[LS_HEADING_FILE] = 1, [LS_HEADING_CAPTION] = count}};
     bool more = row.count > count && (strchr("\t|", reader->separator) ||
                                       ls_portion_named(row.items[count - 1]) < LS_PORTIONS ||
                                       ls_portion_named(row.items[row.count - 1]) < LS_PORTIONS);
     ls_fields above = peek(reader, title);
-    more |= (row.count > count && above.count > count) ||
-            ls_caption_columns_of(&above).of[LS_CELL_SPLIT];
+    more |= (row.count > count && above.count > count) || layout_of(&above).of[LS_HEADING_SPLIT] || layout_of(&above).of[LS_HEADING_FLAG];
     return spaced || !more ||
            ls_refuse(error, "which column is the caption? Add a heading, with 'image' and "
                             "'caption', and 'split' if there is one");
@@ -76,7 +135,7 @@ static bool find_columns(row_reader *reader, char **text, ls_error *error) {
                     ls_log("%s: the rows start on line %d", reader->corpus->file, reader->line);
                 return take_plain_columns(reader, row, title, error);
             }
-            reader->columns = ls_caption_columns_of(&row);
+            reader->columns = layout_of(&row);
             if (*separator != ' ' && is_heading(&row))
                 return true;
         }
@@ -99,9 +158,9 @@ static bool continues_caption(const row_reader *reader, const ls_fields *row, co
 }
 
 static bool read_row(row_reader *reader, char **rest, int *breaks, ls_error *error) {
-    const ls_caption_columns *columns = &reader->columns;
+    const layout *columns = &reader->columns;
     ls_fields row = peek(reader, *rest);
-    char *name = ls_caption_cell(columns, &row, LS_CELL_NAME);
+    char *name = cell_of(columns, &row, LS_HEADING_FILE);
     bool file = name && names_file(name);
     if (ls_line_is_filler(*rest) || (!file && is_heading(&row)))
         return strsep(rest, "\n");
@@ -115,16 +174,16 @@ static bool read_row(row_reader *reader, char **rest, int *breaks, ls_error *err
     }
     row = ls_row_take(rest, reader->separator, columns->count);
     *breaks = row.breaks;
-    if ((name = ls_caption_cell(columns, &row, LS_CELL_NAME)))
+    if ((name = cell_of(columns, &row, LS_HEADING_FILE)))
         *find_number(name) = '\0';
     /* Flickr30k's results.csv has a row that lacks the separator after its number. */
-    char **caption = &row.items[columns->of[LS_CELL_CAPTION] - 1];
+    char **caption = &row.items[columns->of[LS_HEADING_CAPTION] - 1];
     if (!*caption && caption[-1] && caption[-1] != name && isdigit((unsigned char)*caption[-1]))
         *caption = ls_trim(caption[-1] + strspn(caption[-1], "0123456789"));
     int before = reader->corpus->caption_count;
-    bool ok = ls_corpus_add_row(reader->corpus, columns, &row, reader->line, error);
+    bool ok = add_row(reader, &row, error);
     reader->open =
-        reader->corpus->caption_count > before && columns->of[LS_CELL_CAPTION] == columns->count;
+        reader->corpus->caption_count > before && columns->of[LS_HEADING_CAPTION] == columns->count;
     reader->named_files |= file;
     reader->continued = 0;
     return ok;

@@ -115,17 +115,17 @@ static bool search_captions(const ls_caption_source *source, ls_corpus *corpus, 
 /* A list overrides the source's splits. One with a name of its own, such as "trainval", takes the
  * whole list. */
 static bool divide(const ls_caption_source *source, ls_corpus *corpus, ls_error *error) {
+    bool whole = source->split && ls_portion_named(source->split) == LS_PORTIONS;
     if (!source->list) {
         bool has_rows = corpus->captions[0].line > 0;
         if (has_rows && !corpus->divided &&
             !read_matches(source, LIST_PATTERNS, read_list, corpus, error))
             return false;
-        ls_corpus_divide_by_folder(corpus);
-        return true;
+        return whole || corpus->divided ||
+               ls_caption_list_apply(corpus, corpus->file, NULL, LS_PORTIONS, false, error);
     }
     for (int i = 0; i < corpus->image_count; i++)
         corpus->images[i].assigned = false;
-    bool whole = source->split && ls_portion_named(source->split) == LS_PORTIONS;
     bool ok = read_file(source, source->list, read_list, whole ? LS_PORTION_TRAIN : LS_PORTIONS,
                         corpus, error);
     corpus->divided &= !whole;

@@ -4,7 +4,6 @@
 
 #include "corpus.h"
 #include "finder.h"
-#include "prepare.h"
 #include "stage.h"
 #include "vocabulary.h"
 
@@ -24,13 +23,6 @@ typedef struct ls_caption_split {
  * fail when it is read, and the second is dropped. */
 bool ls_caption_split_match(ls_caption_split *split, const ls_tree *tree, const ls_finder *finder,
                             ls_error *error);
-
-/* After matching, these refuse a split that shares an image with another: one of the same source,
- * or a converted one. There an image is known by its name and its content. What is not a whole
- * split of captions shares nothing. */
-bool ls_caption_splits_apart(const ls_caption_split *a, const ls_caption_split *b, ls_error *error);
-bool ls_caption_split_apart_from(const ls_caption_split *split, const char *manifest,
-                                 ls_storage storage, ls_error *error);
 
 /* Writes the captions of the samples, in their present order and but for those whose label is
  * `skipped`, to ls_stage_captions_path, and describes them. If the vocabulary is not fixed yet,

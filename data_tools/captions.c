@@ -3,7 +3,7 @@
 #include "caption_source.h"
 #include "commands.h"
 #include "convert.h"
-#include "splits.h"
+#include "provenance.h"
 
 #include "lockstep/file.h"
 #include "lockstep/log.h"
@@ -76,7 +76,7 @@ static bool choose_portions(caption_job *job, ls_error *error) {
            ls_refuse(error,
                      "%s: the source has splits of its own, and no '%s' among them; leave "
                      "--split out, or name the images with --list FILE",
-                     corpus->file, job->split);
+                     corpus->file, split_name(job, LS_PORTION_TRAIN));
 }
 
 static bool choose_vocabulary(caption_job *job, ls_error *error) {
@@ -101,34 +101,6 @@ static bool choose_vocabulary(caption_job *job, ls_error *error) {
     return ok;
 }
 
-/* A converted split may share images with one that replaces it, or whose name says so, as "train"
- * does with "trainval", "train_small" and "all". */
-static bool may_share(const caption_job *job, ls_portion portion, const char *manifest) {
-    char other[NAME_MAX + 1];
-    const char *file = ls_path_base(manifest);
-    snprintf(other, sizeof other, "%.*s", (int)(strlen(file) - strlen(".json")), file);
-    for (ls_portion written = 0; written < LS_PORTIONS; written++)
-        if (job->wanted[written] && strcmp(other, split_name(job, written)) == 0)
-            return true;
-    return ls_split_kinds_written(other) & ls_split_kinds_written(split_name(job, portion));
-}
-
-static bool check_apart(const caption_job *job, ls_error *error) {
-    ls_names manifests = {0};
-    bool ok = ls_splits_in(job->conversion.target.directory, &manifests, error);
-    for (ls_portion portion = 0; portion < LS_PORTIONS; portion++) {
-        const ls_caption_split *split = &job->splits[portion];
-        for (ls_portion later = portion + 1; ok && later < LS_PORTIONS; later++)
-            ok = ls_caption_splits_apart(split, &job->splits[later], error);
-        for (int i = 0; ok && job->wanted[portion] && i < manifests.count; i++)
-            ok = may_share(job, portion, manifests.items[i]) ||
-                 ls_caption_split_apart_from(split, manifests.items[i], job->conversion.storage,
-                                             error);
-    }
-    ls_names_clear(&manifests);
-    return ok;
-}
-
 /* Every split is matched before any is written, so that a fault in the last shows at once. */
 static bool prepare(caption_job *job, int layouts, ls_error *error) {
     ls_tree tree = {0};
@@ -143,6 +115,8 @@ static bool prepare(caption_job *job, int layouts, ls_error *error) {
               choose_vocabulary(job, error);
     ls_finder *finder = ok ? ls_finder_create(&tree, error) : NULL;
     ok = finder != NULL;
+    ls_new_split written[LS_PORTIONS];
+    int count = 0;
     for (ls_portion portion = 0; ok && portion < LS_PORTIONS; portion++) {
         job->splits[portion] = (ls_caption_split){.corpus = &job->corpus,
                                                   .vocabulary = &job->vocabulary,
@@ -151,10 +125,13 @@ static bool prepare(caption_job *job, int layouts, ls_error *error) {
                                                   .skip_bad = job->conversion.skip_bad};
         ok = !job->wanted[portion] ||
              ls_caption_split_match(&job->splits[portion], &tree, finder, error);
+        if (job->wanted[portion])
+            written[count++] =
+                (ls_new_split){split_name(job, portion), &job->splits[portion].samples};
     }
     ls_finder_destroy(finder);
     ls_tree_clear(&tree);
-    return ok && check_apart(job, error);
+    return ok && ls_provenance_check(job->conversion.target.directory, written, count, error);
 }
 
 static bool convert(const ls_arguments *arguments, ls_dist *dist, int layouts, bool features,

@@ -210,6 +210,11 @@ static bool pack_all(ls_dist *dist, ls_conversion *conversion, ls_tree *samples,
     return ok;
 }
 
+static bool check_apart(const ls_target *target, const ls_tree *samples, ls_error *error) {
+    return ls_provenance_check(target->directory, &(ls_new_split){target->split, samples}, 1,
+                               error);
+}
+
 static bool stage_classes(const ls_classes *classes, const ls_target *target,
                           const ls_tree *samples, const bool *skipped, ls_manifest *description,
                           ls_error *error) {
@@ -219,8 +224,7 @@ static bool stage_classes(const ls_classes *classes, const ls_target *target,
     for (int i = 0; description->class_counts && i < samples->count; i++)
         description->class_counts[samples->members[i].label] += !skipped[i];
     /* Another split may have been converted meanwhile. */
-    return description->class_counts && ls_provenance_check(target, samples, error) &&
-           ls_provenance_stage(target, samples, skipped, error);
+    return description->class_counts && check_apart(target, samples, error);
 }
 
 static bool stage_captions(const ls_caption_split *captions, const ls_target *target,
@@ -259,6 +263,7 @@ static bool publish(const ls_conversion *conversion, const ls_tree *samples, ls_
         (labelling.captions
              ? stage_captions(labelling.captions, target, skipped, &description, error)
              : stage_classes(labelling.classes, target, samples, skipped, &description, error)) &&
+        ls_provenance_stage(target, samples, skipped, error) &&
         ls_stage_publish(target, keys, plan->shards, &description, error);
     free(description.class_counts);
     free(skipped);
@@ -268,7 +273,7 @@ static bool publish(const ls_conversion *conversion, const ls_tree *samples, ls_
 
 static bool prepare_samples(const ls_conversion *conversion, ls_tree *samples, bool classes,
                             ls_error *error) {
-    return (!classes || ls_provenance_check(&conversion->target, samples, error)) &&
+    return (!classes || check_apart(&conversion->target, samples, error)) &&
            choose_order(&conversion->target, classes, samples, error) &&
            check_levels(&conversion->storage, samples, error);
 }

@@ -10,12 +10,11 @@
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 const char *const ls_portion_names[LS_PORTIONS] = {"train", "val", "test"};
 
 ls_portion ls_portion_named(const char *name) {
-    const char *word = strcasecmp(name, "restval") == 0 ? "train" : ls_split_word(name);
+    const char *word = ls_split_word(name);
     ls_portion portion = 0;
     while (portion < LS_PORTIONS && (!word || strcmp(word, ls_portion_names[portion]) != 0))
         portion++;
@@ -96,34 +95,6 @@ bool ls_corpus_assign(ls_corpus *corpus, ls_corpus_image *image, const char *por
     image->portion = named;
     corpus->divided = image->assigned = true;
     return true;
-}
-
-static ls_portion folder_at(const char *path, size_t start) {
-    size_t length = strcspn(path + start, "/\\");
-    char folder[32];
-    snprintf(folder, sizeof folder, "%.*s", (int)length, path + start);
-    return path[start + length] ? ls_portion_named(folder) : LS_PORTIONS;
-}
-
-/* Only the folder at which the names part counts, as a class may be called "train" too. */
-void ls_corpus_divide_by_folder(ls_corpus *corpus) {
-    const ls_corpus_image *images = corpus->images;
-    size_t shared = SIZE_MAX;
-    for (int i = 0; i < corpus->image_count; i++) {
-        if (corpus->divided || !images[i].name)
-            return;
-        size_t folders = 0;
-        for (size_t at = 0; images[i].name[at] && images[i].name[at] == images->name[at]; at++)
-            folders = strchr("/\\", images->name[at]) ? at + 1 : folders;
-        shared = folders < shared ? folders : shared;
-    }
-    for (int i = 0; i < corpus->image_count; i++)
-        if (folder_at(images[i].name, shared) == LS_PORTIONS)
-            return;
-    for (int i = 0; i < corpus->image_count; i++) {
-        corpus->images[i].portion = folder_at(images[i].name, shared);
-        corpus->divided = true;
-    }
 }
 
 static bool check_length(size_t length, ls_error *error) {

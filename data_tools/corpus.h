@@ -54,10 +54,6 @@ typedef struct ls_corpus {
 bool ls_corpus_read(ls_corpus *corpus, const char *file, char *text, ls_portion portion,
                     ls_error *error);
 
-/* If the images' names all lead into folders such as train/ and val/, those become their portions.
- */
-void ls_corpus_divide_by_folder(ls_corpus *corpus);
-
 void ls_corpus_clear(ls_corpus *corpus);
 
 /* Sets the message to "FILE:LINE: " or "FILE: " and then what it was. Always false. */

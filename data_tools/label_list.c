@@ -1,4 +1,5 @@
 /* What the columns of a list mean. */
+#include "columns.h"
 #include "samples.h"
 #include "splits.h"
 #include "table.h"
@@ -6,9 +7,11 @@
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <xxhash.h>
 
 #define DEVKIT_ADVICE                                                                             \
     "ImageNet's devkit (ILSVRC2012_validation_ground_truth.txt) numbers the classes in an order " \
@@ -18,7 +21,7 @@ enum { NONE = -1, ONE_HOT = -2 };
 
 /* How many of the sampled rows hold each sort of cell. */
 typedef struct column {
-    int filled, numbers, flags, ids, images, splits, serial;
+    int filled, numbers, fractions, flags, ids, images, splits, serial;
     int kinds;         /* of those splits */
     bool spare, parts; /* it may hold labels; it tells the splits apart */
 } column;
@@ -31,18 +34,9 @@ typedef struct list_reader {
     int rows, width; /* sampled, and the most cells that a row may have */
     column columns[LS_MAX_COLUMNS];
     int label, part;
+    int folders;    /* runs of sampled rows whose files share one */
     int split_ends; /* sampled rows that end in a split's name */
 } list_reader;
-
-/* 1 or 0, or -1 for any other text. */
-static int flag_of(const char *text) {
-    int64_t number;
-    if (ls_numeral_of(text, &number) == LS_WHOLE)
-        return number == 0 || number == 1 ? (int)number : -1;
-    return ls_heading_is(text, (const char *[]){"true", "yes", NULL})   ? 1
-           : ls_heading_is(text, (const char *[]){"false", "no", NULL}) ? 0
-                                                                        : -1;
-}
 
 static void survey(list_reader *r) {
     const ls_table *table = &r->table;
@@ -53,10 +47,15 @@ static void survey(list_reader *r) {
         (spaces && (r->header.count > r->row.count || *r->header.text == '#')))
         r->header.count = 0; /* a title or a comment */
     r->width = (int)ls_max(r->header.count, r->row.count);
-    r->rows = r->split_ends = 0;
+    r->rows = r->folders = r->split_ends = 0;
+    uint64_t last_folder = 0;
     memset(r->columns, 0, sizeof r->columns);
     for (int i = table->first; i < table->lines.count; i = ls_table_sample(table, i), r->rows++) {
         ls_table_row(table, i, &r->row);
+        const char *file = ls_cell(&r->row, table->file);
+        size_t length = (size_t)(ls_path_base(file) - file);
+        r->folders += length && XXH3_64bits(file, length) != last_folder;
+        last_folder = XXH3_64bits(file, length);
         r->split_ends +=
             r->row.count > table->file + 2 && ls_split_word(r->row.cells[r->row.count - 1]);
         for (int j = 0; j < r->row.count; j++) {
@@ -64,9 +63,11 @@ static void survey(list_reader *r) {
             column *c = &r->columns[j];
             int64_t number = -1;
             c->filled += *cell != '\0';
-            c->numbers += ls_numeral_of(cell, &number) != LS_NO_NUMERAL;
+            ls_numeral numeral = ls_numeral_of(cell, &number);
+            c->numbers += numeral != LS_NO_NUMERAL;
+            c->fractions += numeral != LS_NO_NUMERAL && strchr(cell, '.');
             c->serial += number == i - table->first || number == i - table->first + 1;
-            c->flags += flag_of(cell) >= 0;
+            c->flags += ls_flag_of(cell) >= 0;
             c->ids += ls_is_wordnet_id(cell);
             c->images += ls_path_is_image(cell);
             c->splits += ls_split_kinds(cell) != 0;
@@ -75,13 +76,32 @@ static void survey(list_reader *r) {
     }
 }
 
+static ls_heading heading_of(const list_reader *r, int index) {
+    return ls_heading_of(ls_cell(&r->header, index));
+}
+
+static int headed_label(const list_reader *r) {
+    int found = NONE;
+    for (int i = 0, count = 0; i < r->width; i++)
+        if (i != r->table.file && heading_of(r, i) == LS_HEADING_LABEL)
+            found = count++ ? NONE : i;
+    return found;
+}
+
+static bool names_several_splits(const column *c) {
+    return __builtin_popcount((unsigned)c->kinds) > 1;
+}
+
 /* "a.jpg Cessna 172" has one label, where "a.jpg 3 1" and "a.jpg cat 10 20 30 40" have columns. */
 static bool has_phrases(const list_reader *r) {
     const column *next = &r->columns[r->table.file + 1];
     const ls_request *request = r->all->request;
     bool even = r->columns[r->width - 1].filled == r->rows && !r->columns[r->width].filled;
-    return r->table.separator == ' ' && next->numbers < r->rows && next->ids < r->rows &&
-           !(even && (request->column || request->where ||
+    return r->table.separator == ' ' && !request->unlabelled && next->numbers < r->rows &&
+           next->ids < r->rows &&
+           !(even && (request->column || request->where || r->header.count ||
+                      next[1].fractions == r->rows ||
+                      (next->splits == r->rows && names_several_splits(next)) ||
                       (next[1].numbers == r->rows && next[2].numbers == r->rows)));
 }
 
@@ -98,44 +118,40 @@ static bool find_column(const list_reader *r, const char *name, size_t length, i
                      name);
 }
 
-static bool is_headed(const list_reader *r, int index, const char *const *words) {
-    return ls_heading_is(ls_cell(&r->header, index), words);
-}
-
-static int headed_label(const list_reader *r) {
-    static const char *const words[] = {
-        "label",    "labels", "class", "classname",        "classid",
-        "category", "target", "wnid",  "predictionstring", NULL};
-    int found = NONE;
-    for (int i = 0, count = 0; i < r->width; i++)
-        if (i != r->table.file && is_headed(r, i, words))
-            found = count++ ? NONE : i;
-    return found;
+/* "train" may also head a class of one-hot rows. */
+static bool may_be_hot(const list_reader *r, int index) {
+    bool others = false;
+    for (int i = 0; i < r->width; i++)
+        others |= i != r->table.file && r->columns[i].flags == r->rows &&
+                  heading_of(r, i) != LS_HEADING_FLAG;
+    return others && r->label == NONE && ls_split_word(ls_cell(&r->header, index));
 }
 
 static bool holds_splits(const list_reader *r, int index) {
     const column *c = &r->columns[index];
-    const char *heading = ls_cell(&r->header, index);
-    if (is_headed(r, index, (const char *[]){"split", "partition", NULL}))
+    ls_heading heading = heading_of(r, index);
+    if (heading == LS_HEADING_SPLIT || (heading == LS_HEADING_SET && c->numbers == r->rows))
         return true;
-    if (c->flags == r->rows) /* "train" may also head a class of one-hot rows */
-        return ls_split_kinds(heading) && (strncasecmp(heading, "is", 2) == 0 || r->label != NONE);
+    if (c->flags == r->rows)
+        return heading == LS_HEADING_FLAG && !may_be_hot(r, index);
     return 2 * c->splits > r->rows && !c->images &&
-           (is_headed(r, index, (const char *[]){"set", "subset", NULL}) ||
-            (c->kinds & LS_SPLIT_TRAIN && c->splits == c->filled &&
-             (c->kinds != LS_SPLIT_TRAIN || r->width > 2)));
+           (heading == LS_HEADING_SET || names_several_splits(c) ||
+            (c->kinds == LS_SPLIT_TRAIN && c->splits == c->filled && r->width > 2));
 }
 
+/* ImageNet's own lists number their rows after the path. */
 static bool counts_rows(const list_reader *r, int index) {
-    return index < r->table.file &&
-           ((r->header.count && is_headed(r, index, (const char *[]){"", "id", "index", NULL})) ||
-            (r->columns[index].serial == r->rows && r->rows > 2 &&
-             (r->width > 2 || strchr(ls_cell(&r->row, r->table.file), '/'))));
+    bool serial = r->columns[index].serial == r->rows && r->rows > 2;
+    if (index > r->table.file)
+        return serial && r->folders > 1 && 2 * r->folders <= r->rows;
+    ls_heading heading = r->header.count ? heading_of(r, index) : LS_HEADING_OTHER;
+    return heading == LS_HEADING_INDEX || heading == LS_HEADING_IMAGE_ID ||
+           (serial && (r->width > 2 || r->folders));
 }
 
 static bool choose_columns(list_reader *r, ls_error *error) {
     const ls_request *request = r->all->request;
-    r->label = headed_label(r);
+    r->label = request->unlabelled ? r->table.file : headed_label(r);
     r->part = NONE;
     if ((request->column &&
          !find_column(r, request->column, strlen(request->column), &r->label, error)) ||
@@ -156,7 +172,8 @@ static bool choose_columns(list_reader *r, ls_error *error) {
                                  "%s: several columns tell splits apart; give --where COLUMN=VALUE",
                                  request->list);
             r->part = r->part == NONE ? i : r->part;
-        } else if ((c->spare = !c->images && !counts_rows(r, i))) {
+        } else if ((c->spare =
+                        !c->images && !counts_rows(r, i) && heading_of(r, i) != LS_HEADING_FOLD)) {
             found = spare++ && (r->columns[found].ids || !c->ids) ? found : i;
             flags += c->flags == c->filled;
         }
@@ -177,8 +194,8 @@ static char *hot_label(const list_reader *r, ls_error *error) {
     int place = 0;
     int set = 0;
     for (int i = 0, passed = 0; i < r->width; passed += r->columns[i++].spare)
-        if (r->columns[i].spare && *ls_cell(&r->row, i) && flag_of(r->row.cells[i]) != 0) {
-            set += flag_of(r->row.cells[i]) > 0 ? 1 : 2;
+        if (r->columns[i].spare && *ls_cell(&r->row, i) && ls_flag_of(r->row.cells[i]) != 0) {
+            set += ls_flag_of(r->row.cells[i]) > 0 ? 1 : 2;
             hot = i;
             place = passed;
         }
@@ -209,15 +226,17 @@ static const char *part_of(const list_reader *r, ls_error *error) {
                 return request->split;
         return "";
     }
-    if (!ls_split_kinds(ls_cell(&r->header, r->part)) || flag_of(cell) < 0)
+    if (heading_of(r, r->part) != LS_HEADING_FLAG || ls_flag_of(cell) < 0)
         return ls_candidates_keep(r->all, ls_format(error, "%s", cell), error);
     const char *unflagged = "train";
     for (int i = r->part; i < r->width; i++) {
-        if (r->columns[i].parts && flag_of(ls_cell(&r->row, i)) > 0)
-            return ls_candidates_keep(r->all, ls_format(error, "%s", ls_cell(&r->header, i)),
-                                      error);
-        if (r->columns[i].parts && ls_split_kinds(ls_cell(&r->header, i)) & LS_SPLIT_TRAIN)
-            unflagged = "eval";
+        if (!r->columns[i].parts)
+            continue;
+        bool flag = ls_flag_of(ls_cell(&r->row, i)) > 0;
+        const char *split = ls_flagged_split(ls_cell(&r->header, i), flag);
+        if (flag)
+            return split;
+        unflagged = strcmp(split, "train") == 0 ? unflagged : split;
     }
     return unflagged;
 }
@@ -231,23 +250,36 @@ static bool is_from_devkit(const char *file, const char *label) {
             (strtol(base + 15, NULL, 10) == 1 && (number == 490 || number == 489)));
 }
 
+/* A list of captioned images may give them another folder and extension than the captions do. */
+static ls_match find_file(const list_reader *r, const char *file) {
+    ls_match match = ls_finder_find(r->finder, file);
+    if (match.member >= 0 || !r->all->request->unlabelled)
+        return match;
+    char path[LS_MAX_NAME + 1];
+    snprintf(path, sizeof path, "%.*s",
+             (int)(strlen(file) - ls_path_image_extension(file, strlen(file))), file);
+    ls_path_normalize(path);
+    return ls_finder_find(r->finder, ls_path_base(path));
+}
+
 static bool take_row(list_reader *r, int index, ls_error *error) {
     ls_candidates *all = r->all;
     ls_table_row(&r->table, index, &r->row);
     const char *file = ls_cell(&r->row, r->table.file);
     const char *label = ls_cell(&r->row, r->label);
-    for (int i = 0; i < r->row.count; i++)
+    bool unlabelled = all->request->unlabelled;
+    for (int i = 0; !unlabelled && i < r->row.count; i++)
         if (*r->row.cells[i] == '"' && !strchr(r->row.cells[i] + 1, '"'))
             return ls_refuse(error, "a quote is not closed; a cell cannot hold a line break");
     if (!*file || (r->label >= 0 && r->part == NONE && !*label))
         return ls_refuse(error, "a file and its label are expected, but the row has only '%.80s'",
                          *file ? file : r->row.cells[0]);
-    if (r->row.count > r->width && !ls_is_wordnet_id(label))
+    if (r->row.count > r->width && !unlabelled && !ls_is_wordnet_id(label))
         return ls_refuse(error, "the row has more columns than the first; quote a name or label "
                                 "that holds the separator");
     if (is_from_devkit(file, label))
         return ls_refuse(error, "%s cannot have label %s; " DEVKIT_ADVICE, file, label);
-    ls_match match = ls_finder_find(r->finder, file);
+    ls_match match = find_file(r, file);
     ls_member *members = all->tree->members;
     if (match.rival >= 0)
         return ls_refuse(error, "'%s' could be %s or %s", file, members[match.member].name,
@@ -257,8 +289,12 @@ static bool take_row(list_reader *r, int index, ls_error *error) {
         return false;
     one->line = r->table.lines.items[index].number;
     one->member = match.member < 0 ? NULL : &members[match.member];
-    one->name = one->member ? one->member->name
-                            : ls_candidates_keep(all, ls_format(error, "%s", file), error);
+    char *name = one->member && !unlabelled
+                     ? one->member->name
+                     : ls_candidates_keep(all, ls_format(error, "%s", file), error);
+    if (name && unlabelled)
+        ls_path_normalize(name);
+    one->name = one->below = name;
     /* In LOC_val_solution.csv, boxes follow the id. */
     int length =
         (int)(ls_is_wordnet_id(label) ? 1 + strspn(label + 1, "0123456789") : strlen(label));
@@ -282,7 +318,7 @@ static bool take_rows(list_reader *r, ls_error *error) {
     if (!choose_columns(r, error))
         return false;
     r->all->labelled = r->label != NONE;
-    r->all->divided = r->part != NONE;
+    r->all->divided = r->all->by_column = r->part != NONE;
     if (r->label == ONE_HOT && r->header.count && !r->all->classes->origin &&
         !take_hot_classes(r, error))
         return ls_context(error, "%s", path);
@@ -327,22 +363,21 @@ static bool pair_ids(ls_candidates *all, const ls_lines *lines, ls_error *error)
                      path, all->count, images);
 }
 
-bool ls_label_list_read(ls_candidates *all, ls_error *error) {
+bool ls_label_list_read(ls_candidates *all, const ls_lines *lines, ls_error *error) {
     list_reader *r = ls_alloc(1, sizeof *r, error);
-    if (!r)
-        return false;
-    ls_finder *finder = NULL;
-    bool ok = ls_lines_read(&r->table.lines, all->request->list, error) &&
-              (finder = ls_finder_create(all->tree, error));
+    ls_finder *finder = r ? ls_finder_create(all->tree, error) : NULL;
+    bool ok = finder != NULL;
     if (ok) {
         r->all = all;
         r->finder = finder;
+        r->table.lines = *lines;
         ls_table_recognize(&r->table, finder, &r->row);
         ls_table_take_back_rows(&r->table, &r->row, &r->header);
-        ok = r->table.file < 0 ? pair_ids(all, &r->table.lines, error) : take_rows(r, error);
+        if (all->request->unlabelled)
+            r->table.file = (int)ls_max(r->table.file, 0);
+        ok = r->table.file < 0 ? pair_ids(all, lines, error) : take_rows(r, error);
     }
     ls_finder_destroy(finder);
-    ls_lines_clear(&r->table.lines);
     free(r);
     return ok;
 }

@@ -35,53 +35,79 @@ static int compare_hashes(const void *a, const void *b) {
            (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static bool check_split(const ls_target *other, const uint64_t *hashes, int count,
-                        ls_error *error) {
-    FILE *stream = fopen(ls_stage_files_path(other, false).text, "re");
-    if (!stream)
-        return true;
+/* The rows of one new split, as sorted hashes. */
+typedef struct row_set {
+    const char *split;
+    char root[PATH_MAX];
+    uint64_t *hashes;
+    int count;
+} row_set;
+
+static bool hash_rows(row_set *set, const ls_tree *samples, ls_error *error) {
+    set->hashes = ls_alloc((size_t)samples->count, sizeof *set->hashes, error);
+    if (!set->hashes || !find_root(samples, set->root, error))
+        return false;
     row_text row;
-    char example[PATH_MAX];
-    int shared = 0;
-    while (fgets(row.text, sizeof row.text, stream)) {
-        uint64_t hash = XXH3_64bits(row.text, strlen(row.text));
-        if (bsearch(&hash, hashes, (size_t)count, sizeof hash, compare_hashes) && !shared++)
-            snprintf(example, sizeof example, "%.*s", (int)strcspn(row.text, "\t"), row.text);
-    }
-    fclose(stream);
-    return !shared ||
-           ls_refuse(
-               error,
-               "%d of the %d images are in %s/%s already, such as %s; give each split its own "
-               "folder or --labels FILE, or convert into another --out",
-               shared, count, other->directory, other->split, example);
+    for (const ls_member *one = samples->members; one < samples->members + samples->count; one++)
+        if (one->access != LS_ACCESS_NONE) {
+            format_row(&row, set->root, one);
+            set->hashes[set->count++] = XXH3_64bits(row.text, strlen(row.text));
+        }
+    qsort(set->hashes, (size_t)set->count, sizeof *set->hashes, compare_hashes);
+    return true;
 }
 
-bool ls_provenance_check(const ls_target *target, const ls_tree *samples, ls_error *error) {
-    char root[PATH_MAX];
-    ls_names manifests = {0};
-    uint64_t *hashes = ls_alloc((size_t)samples->count, sizeof *hashes, error);
-    bool ok = hashes && find_root(samples, root, error) &&
-              ls_splits_in(target->directory, &manifests, error);
-    int count = ok && manifests.count ? samples->count : 0;
-    for (int i = 0; i < count; i++) {
+static bool check_row(const row_set *set, const char *row, const char *other, const char *advice,
+                      ls_error *error) {
+    uint64_t hash = XXH3_64bits(row, strlen(row));
+    return !bsearch(&hash, set->hashes, (size_t)set->count, sizeof hash, compare_hashes) ||
+           ls_refuse(error, "%.*s would be in both %s and %s; %s", (int)strcspn(row, "\t"), row,
+                     other, set->split, advice);
+}
+
+static bool check_stored(const row_set *set, const ls_target *other, ls_error *error) {
+    FILE *stream = fopen(ls_stage_files_path(other, false).text, "re");
+    bool ok = true;
+    for (row_text row; ok && stream && fgets(row.text, sizeof row.text, stream);)
+        ok = check_row(set, row.text, other->split,
+                       "give each split its own folder or list, or delete the earlier split, or "
+                       "convert into another --out",
+                       error);
+    if (stream)
+        fclose(stream);
+    return ok;
+}
+
+static bool may_share(const char *other, const char *split, const ls_new_split *splits, int count) {
+    for (int i = 0; i < count; i++)
+        if (strcmp(other, splits[i].name) == 0)
+            return true;
+    return strcmp(other, "all") == 0 || strcmp(split, "all") == 0 ||
+           ls_split_kinds(other) & ls_split_kinds(split);
+}
+
+bool ls_provenance_check(const char *directory, const ls_new_split *splits, int count,
+                         ls_error *error) {
+    ls_names stored = {0};
+    bool ok = ls_splits_in(directory, &stored, error);
+    for (int i = 0; ok && i < stored.count; i++)
+        *strrchr(stored.items[i], '.') = '\0';
+    for (const ls_new_split *split = splits; ok && split < splits + count; split++) {
+        row_set set = {.split = split->name};
         row_text row;
-        format_row(&row, root, &samples->members[i]);
-        hashes[i] = XXH3_64bits(row.text, strlen(row.text));
+        ok = hash_rows(&set, split->samples, error);
+        for (const ls_new_split *other = splits; other < split; other++)
+            for (int i = 0; ok && i < other->samples->count; i++)
+                ok = check_row(&set, format_row(&row, set.root, &other->samples->members[i]),
+                               other->name, "keep each image in one split", error);
+        for (int i = 0; ok && i < stored.count; i++) {
+            ls_target other = {.directory = directory, .split = ls_path_base(stored.items[i])};
+            ok = may_share(other.split, split->name, splits, count) ||
+                 check_stored(&set, &other, error);
+        }
+        free(set.hashes);
     }
-    if (count)
-        qsort(hashes, (size_t)count, sizeof *hashes, compare_hashes);
-    for (int i = 0; ok && i < manifests.count; i++) {
-        *strrchr(manifests.items[i], '.') = '\0';
-        ls_target other = {.directory = target->directory,
-                           .split = ls_path_base(manifests.items[i])};
-        ok = strcmp(other.split, target->split) == 0 || strcmp(other.split, "all") == 0 ||
-             strcmp(target->split, "all") == 0 ||
-             ls_split_kinds(other.split) & ls_split_kinds(target->split) ||
-             check_split(&other, hashes, count, error);
-    }
-    ls_names_clear(&manifests);
-    free(hashes);
+    ls_names_clear(&stored);
     return ok;
 }
 
@@ -92,7 +118,7 @@ bool ls_provenance_stage(const ls_target *target, const ls_tree *samples, const 
     if (!find_root(samples, root, error) ||
         !ls_atomic_open(&file, ls_stage_files_path(target, true).text, error))
         return false;
-    fputs("path\tbytes\n", file.stream);
+    fputs(LS_FILES_HEADING, file.stream);
     row_text row;
     for (int i = 0; i < samples->count; i++)
         if (!skipped[i])

@@ -8,6 +8,7 @@
 
 /* A greater number is an identifier and no index: it would make a class of each one below it. */
 enum { MAX_UNNAMED_CLASSES = 100000 };
+enum { MOST_LONE_LABELS = 100 };
 
 char *ls_candidates_keep(ls_candidates *candidates, char *text, ls_error *error) {
     return ls_names_add(&candidates->texts, text, error) ? text : NULL;
@@ -30,9 +31,23 @@ static int by_line(const void *a, const void *b) {
     return order ? order : by_name(a, b);
 }
 
+void ls_candidates_sort(ls_candidates *candidates) {
+    if (candidates->count)
+        qsort(candidates->items, (size_t)candidates->count, sizeof *candidates->items, by_name);
+}
+
+void ls_candidates_clear(ls_candidates *candidates) {
+    free(candidates->items);
+    ls_names_clear(&candidates->texts);
+}
+
 static bool gather(ls_candidates *all, ls_error *error) {
     const ls_tree *tree = all->tree;
-    if (all->request->list && !ls_label_list_read(all, error))
+    ls_lines lines = {0};
+    bool ok = !all->request->list || (ls_lines_read(&lines, all->request->list, error) &&
+                                      ls_label_list_read(all, &lines, error));
+    ls_lines_clear(&lines);
+    if (!ok)
         return false;
     for (int i = 0; !all->request->list && i < tree->count; i++) {
         if (!ls_path_is_image(tree->members[i].name))
@@ -44,7 +59,7 @@ static bool gather(ls_candidates *all, ls_error *error) {
     }
     if (!all->count)
         return ls_refuse(error, "%s: no images", tree->root);
-    qsort(all->items, (size_t)all->count, sizeof *all->items, by_name);
+    ls_candidates_sort(all);
     for (ls_candidate *one = all->items; one < all->items + all->count; one++) {
         one->below = one->member ? one->name + tree->inside : ls_path_base(one->name);
         if (one > all->items && one->member && one->member == one[-1].member)
@@ -102,6 +117,25 @@ static bool collect_classes(const ls_candidates *all, ls_error *error) {
     ok = ok && (ls_classes_collect(all->classes, names, all->labelled, error) ||
                 ls_context(error, "%s", source));
     free(names.items);
+    return ok;
+}
+
+/* A column in which no value recurs holds ids, sizes or descriptions. */
+static bool check_recurrence(const ls_tree *samples, const ls_candidates *all, ls_error *error) {
+    if (!all->request->list || !all->labelled || all->request->column || all->classes->origin ||
+        samples->count <= MOST_LONE_LABELS)
+        return true;
+    bool *seen = ls_alloc((size_t)all->classes->names.count, sizeof *seen, error);
+    int lone = 0;
+    while (seen && lone < samples->count && !seen[samples->members[lone].label])
+        seen[samples->members[lone++].label] = true;
+    bool ok =
+        seen && (lone < samples->count ||
+                 ls_refuse(error,
+                           "%s: no two rows have the same label; give --label-column, "
+                           "which may be the column of files if their folders are the classes",
+                           all->request->list));
+    free(seen);
     return ok;
 }
 
@@ -195,11 +229,10 @@ bool ls_samples_find(ls_tree *tree, const ls_request *request, ls_classes *class
     ok = ok && (classes->origin || collect_classes(&all, error)) &&
          find_indexes(&all, &indexes, error) &&
          (samples.members = ls_alloc((size_t)all.count, sizeof(ls_member), error)) &&
-         take_members(&all, indexes, &samples, error);
+         take_members(&all, indexes, &samples, error) && check_recurrence(&samples, &all, error);
     if (ok)
         note_left_out(&all);
-    free(all.items);
-    ls_names_clear(&all.texts);
+    ls_candidates_clear(&all);
     tree->root = NULL;
     ls_tree_clear(tree);
     *tree = samples;

@@ -100,10 +100,25 @@ static bool paint_all(sheet_painter *painter, const ls_sheet *sheet, ls_error *e
     return ok;
 }
 
+/* With a text chunk after the header, by which a sheet is told from a user's picture. */
+static bool write_marked(const char *path, ls_bytes png, ls_error *error) {
+    enum { HEADER = 33 };
+    static const char chunk[] = "\0\0\0\x11tEXtSoftware\0Lockstep\x29\x0b\x2d\x71";
+    ls_atomic_file file;
+    if (!ls_atomic_open(&file, path, error))
+        return false;
+    fwrite(png.data, 1, HEADER, file.stream);
+    fwrite(chunk, 1, sizeof chunk - 1, file.stream);
+    fwrite(png.data + HEADER, 1, (size_t)png.size - HEADER, file.stream);
+    return ls_atomic_commit(&file, error);
+}
+
 bool ls_sheet_draw(const ls_sheet *sheet, ls_error *error) {
     const ls_dataset_info *info = ls_dataset_describe(sheet->selection->dataset);
     if (info->regions)
         return ls_refuse(error, "%s holds region features, which cannot be drawn", info->path);
+    if (!ls_file_check_own(sheet->path, "?PNG*tEXtSoftware Lockstep*", error))
+        return false;
     sheet_painter painter = {0};
     if (sheet->transforms.count) {
         painter.pipeline = ls_pipeline_create(sheet->transforms, info->shape, error);
@@ -112,7 +127,7 @@ bool ls_sheet_draw(const ls_sheet *sheet, ls_error *error) {
     }
     ls_bytes png = {0};
     bool ok = paint_all(&painter, sheet, error) && ls_encode_png(&painter.canvas, &png, error) &&
-              ls_file_write(sheet->path, png.data, (size_t)png.size, error);
+              write_marked(sheet->path, png, error);
     free(png.data);
     ls_pipeline_destroy(painter.pipeline);
     ls_image_clear(&painter.canvas);

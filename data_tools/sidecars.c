@@ -16,7 +16,7 @@ static const ls_member *sidecar(const ls_tree *tree, const char *image, const ch
     return ls_tree_find(tree, name);
 }
 
-/* Elsewhere, a JSON file beside an image holds annotations. */
+/* Elsewhere, any but a .cls file beside an image holds annotations. */
 static bool lies_in_a_tar(const ls_member *image) {
     return image->places[0] && image->access != LS_ACCESS_ZIP &&
            !strchr(image->name + image->disk_length + 1, '/');
@@ -69,10 +69,19 @@ bool ls_label_by_sidecars(ls_candidates *all, ls_error *error) {
     const ls_candidate *first = all->items;
     while (first->role != LS_ROLE_CHOSEN)
         first++;
-    bool is_json = !sidecar(all->tree, first->name, ".cls");
-    if (is_json && !(lies_in_a_tar(first->member) && sidecar(all->tree, first->name, ".json")))
+    static const char *const extensions[] = {".cls", ".class", ".label", ".json", ".txt"};
+    const char *extension = NULL;
+    for (size_t i = 0; !extension && i < (lies_in_a_tar(first->member) ? LS_COUNT(extensions) : 1);
+         i++)
+        extension = sidecar(all->tree, first->name, extensions[i]) ? extensions[i] : NULL;
+    if (!extension)
         return true;
-    const char *extension = is_json ? ".json" : ".cls";
+    if (strcmp(extension, ".txt") == 0)
+        return ls_refuse(error,
+                         "%s/%s: it has a text beside it, but no .cls file; give --labels FILE, or "
+                         "--class-depth 1 if the tars are the classes",
+                         all->tree->root, first->name);
+    bool is_json = strcmp(extension, ".json") == 0;
     ls_member *files = ls_alloc((size_t)all->count, sizeof *files, error);
     int count = 0;
     bool ok = all->labelled = files != NULL;

@@ -66,13 +66,20 @@ static bool divide_by_folders(ls_candidates *all, ls_error *error) {
             return false;
         all->divided = 2 * found.images > present && are_splits(found);
     }
-    for (ls_candidate *one = all->items; all->divided && one < all->items + all->count; one++) {
+    for (ls_candidate *one = all->items; all->divided && one < all->items + all->count; one++)
         one->below = ls_path_skip(one->below, found.parents ? 0 : depth);
-        /* A missing file counts as missing from this split, unless its path names only others. */
-        int kinds = one->member ? 0 : ls_split_kinds(one->name);
-        if (!one->member && (!kinds || kinds & ls_split_kinds(all->request->split)))
-            one->role = LS_ROLE_CHOSEN;
-    }
+    return true;
+}
+
+bool ls_split_divide(ls_candidates *all, ls_error *error) {
+    const ls_request *request = all->request;
+    if (!all->by_column && !divide_by_folders(all, error))
+        return false;
+    /* A list that is named for the split is that split, wherever its images lie. */
+    int kinds = request->list && !all->by_column ? ls_split_kinds(ls_path_base(request->list)) : 0;
+    if (request->split ? kinds && kinds == ls_split_kinds(request->split)
+                       : __builtin_popcount((unsigned)kinds) == 1)
+        all->divided = false;
     return true;
 }
 
@@ -82,16 +89,17 @@ static int fit(const char *part, const char *split, const char *other, bool exac
     size_t extension = ls_path_archive_extension(part, strlen(part));
     int has = ls_split_kinds(part);
     int wanted = ls_split_kinds_written(split);
+    bool plain = exact && ls_split_word(part) && has == wanted; /* Test goes before test_blurred */
     exact =
         exact && strlen(part) - extension == strlen(split) && !strncmp(part, split, strlen(split));
     bool unnamed = other && wanted == LS_SPLIT_TRAIN && strcmp(part, other) == 0;
-    int rank = exact ? 4 : has && !(has & ~wanted) ? 3 : has & wanted ? 2 : unnamed;
+    int rank = exact ? 5 : has && !(has & ~wanted) ? 3 + plain : has & wanted ? 2 : unnamed;
     return rank ? 2 * rank - (extension > 0) : 0;
 }
 
-/* Gives the role to all whose part fits best, and returns how many they are. */
-static int assign(ls_candidates *all, const char *split, ls_role role, bool by_column) {
-    bool exact = !by_column || !ls_split_word(split); /* a column may spell "train" in many ways */
+int ls_split_assign(ls_candidates *all, const char *split, ls_role role) {
+    bool exact =
+        !all->by_column || !ls_split_word(split); /* a column may spell "train" in many ways */
     const char *other = NULL;
     bool several = all->request->where != NULL;
     for (const ls_candidate *one = all->items; one < all->items + all->count; one++)
@@ -117,20 +125,22 @@ static int assign(ls_candidates *all, const char *split, ls_role role, bool by_c
 
 bool ls_split_choose(ls_candidates *all, ls_error *error) {
     const ls_request *request = all->request;
-    bool by_column = all->divided;
-    if (!by_column && !divide_by_folders(all, error))
+    bool by_column = all->by_column;
+    if (!ls_split_divide(all, error))
         return false;
-    /* A list that is named for the split is that split, wherever its images lie. */
-    int kinds = request->list ? ls_split_kinds(ls_path_base(request->list)) : 0;
-    if ((!by_column && kinds && kinds == ls_split_kinds(request->split)) ||
-        (request->list && !request->where && strcmp(request->split, "all") == 0))
+    if (request->list && !request->where && strcmp(request->split, "all") == 0)
         all->divided = false;
-    for (int i = 0; !all->divided && i < all->count; i++)
-        all->items[i].role = LS_ROLE_CHOSEN;
+    for (ls_candidate *one = all->items; one < all->items + all->count; one++) {
+        /* A missing file counts as missing from this split, unless its path names only others. */
+        int kinds = one->member ? 0 : ls_split_kinds(one->name);
+        if (!all->divided ||
+            (!by_column && !one->member && (!kinds || kinds & ls_split_kinds(request->split))))
+            one->role = LS_ROLE_CHOSEN;
+    }
     if (!all->divided)
         return true;
-    assign(all, request->where ? "" : "train", LS_ROLE_TRAINING, by_column);
-    int count = assign(all, request->split, LS_ROLE_CHOSEN, by_column);
+    ls_split_assign(all, request->where ? "" : "train", LS_ROLE_TRAINING);
+    int count = ls_split_assign(all, request->split, LS_ROLE_CHOSEN);
     const ls_candidate *example = all->items;
     while (example + 1 < all->items + all->count &&
            (count ? example->role != LS_ROLE_CHOSEN : !example->part))

@@ -16,7 +16,7 @@ enum { EVERY_KIND = LS_SPLIT_TRAIN | LS_SPLIT_VAL | LS_SPLIT_TEST };
 
 static int word_kinds(const char *word, size_t length) {
     static const char *const words[EVERY_KIND + 1][6] = {
-        [LS_SPLIT_TRAIN] = {"train", "training", "trainset"},
+        [LS_SPLIT_TRAIN] = {"train", "training", "trainset", "restval"},
         [LS_SPLIT_VAL] = {"val", "valid", "validation", "dev", "valset"},
         [LS_SPLIT_TEST] = {"test", "testing", "testset"},
         [LS_SPLIT_TRAIN | LS_SPLIT_VAL] = {"trainval"},

@@ -106,6 +106,7 @@ int ls_stage_claim(const ls_target *target, ls_error *error) {
         return -1;
     }
     if ((!ls_file_exists(manifest.text) && !check_unused(target, error)) ||
+        !ls_file_check_own(ls_stage_files_path(target, false).text, LS_FILES_HEADING "*", error) ||
         !ls_directory_create(target->directory, error))
         return -1;
     int claim =

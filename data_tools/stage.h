@@ -68,6 +68,8 @@ typedef struct ls_stage_path {
 /* Where a split's captions file is to be written, if its description has a vocabulary. */
 ls_stage_path ls_stage_captions_path(const ls_target *target);
 
+#define LS_FILES_HEADING "path\tbytes\n"
+
 /* Where the list of a split's source files waits to be published with it, or then lies. */
 ls_stage_path ls_stage_files_path(const ls_target *target, bool waiting);
 

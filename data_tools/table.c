@@ -1,6 +1,7 @@
 #include "table.h"
 
 #include "classes.h"
+#include "columns.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -84,7 +85,8 @@ static void try_columns(ls_table *table, ls_table tried, const ls_finder *finder
 static bool is_data(const ls_table *table, int index, ls_row *row, ls_row *other) {
     ls_table_row(table, index, row);
     const char *file = ls_cell(row, table->file);
-    if (!*file || strcmp(file, "0") == 0) /* pandas heads unnamed columns 0, 1 */
+    /* pandas heads unnamed columns 0, 1 */
+    if (ls_heading_of(file) != LS_HEADING_OTHER || strcmp(file, "0") == 0)
         return false;
     for (int below = index + 1; below < ls_min(table->lines.count, SAMPLED_ROWS); below++) {
         ls_table_row(table, below, other);

@@ -268,6 +268,9 @@ SEVERAL_SPLITS = {
     "split": ("image,caption,split\n" + rows("{name},x,{split}"), None),
     "set": ("Set;File;Text\n" + rows("{split};{name};x").replace("train", "Training"), None),
     "is_valid": ("is_valid,image,caption\n" + rows("{valid},{name},x"), None),
+    "is_train": ("image,is_train,caption\na.jpg,1,x\nb.jpg,1.0,x\nc.jpg,0,x\n", None),
+    "paths with years": (rows("{split}2017/{name},x"), None),
+    "list with any heading": (TOKENS, "photo;usage\n" + rows("{name};{split}")),
     "paths": (rows("set/{split}/{name},x"), None),
     "list with a heading": (TOKENS, "n,path,is_valid\n" + rows("7,{name},{valid}")),
     "list without": (TOKENS, rows("{split}\t{stem}")),
@@ -303,7 +306,7 @@ def test_a_split_shares_no_image_with_an_earlier_one(tmp_path, stored):
     before = contents(tmp_path / "out")
     val = "images/b.jpg,another caption\nc.jpg,x\n"
     said = convert(tmp_path, val, "--split", "val", status=2)
-    assert "images/b.jpg is in the split" in said
+    assert "images/b.jpg would be in both train and val" in said
     assert contents(tmp_path / "out") == before
     convert(tmp_path, "a.jpg,x\n", "--split", "train_small")
     convert(tmp_path, val, "--split", "val", images={"b.jpg": picture(9, kind="JPEG")})
@@ -313,8 +316,24 @@ def test_the_splits_of_a_download_share_no_image(tmp_path):
     files = {"captions_train.json": coco(ROWS[:3]), "captions_val.json": coco(ROWS[3:])}
     source = write_files(tmp_path / "source", IMAGES | {n: t.encode() for n, t in files.items()})
     said = lockstep_data("coco", source, "--out", tmp_path / "out", status=2).stderr
-    assert "b.jpg is in both train and val" in said
+    assert "b.jpg would be in both train and val" in said
     assert not (tmp_path / "out").exists()
+
+
+def test_a_source_may_be_divided_anew(tmp_path):
+    convert(tmp_path, karpathy(["val", "train", "train"]))
+    convert(tmp_path, karpathy(["train", "train", "val"]))
+    assert_divided(tmp_path / "out")
+
+
+def test_folders_do_not_divide_what_is_named_as_one_split(tmp_path):
+    text = rows("{split}/{name},x")
+    convert(tmp_path, text)
+    convert(tmp_path, text, "--split", "trainval")
+    named = write_files(tmp_path, {"train.csv": text.encode()}) / "train.csv"
+    options = ("--captions", named, "--out", tmp_path / "whole", "--min-count", 1)
+    lockstep_data("flickr", tmp_path / "images", *options)
+    assert len(texts(tmp_path / "out/trainval")) == len(texts(tmp_path / "whole/train")) == 3
 
 
 MARKED = [
@@ -369,6 +388,7 @@ def test_rejected_captions_are_left_out(tmp_path, form):
         (TOKENS.encode("utf-16")[:-1], "text:6: this is not UTF-16LE"),
         ("a.jpg,train,A dog\n", "text:1: which column is the caption?"),
         ("image,split\na.jpg,train\n", "text:2: which column is the caption?"),
+        ("image,is_valid\na.jpg,False\n", "text:2: which column is the caption?"),
         ("Bild,Satz 1,Satz 2\na.jpg,x,y\n", "text:2: which column is the caption?"),
         (TOKENS + "6 captions in all\n", "text:7: this line at the end names no image"),
         ('image,caption\na.jpg,"x\n\ny"\n,z\n', "text:5: this row lacks its 'image'"),
@@ -377,7 +397,7 @@ def test_rejected_captions_are_left_out(tmp_path, form):
         ("a.jpg," + "x " * 40000, "longer than the limit"),
         ("", "no captions"),
     ],
-    ids=range(26),
+    ids=range(27),
 )
 def test_bad_captions_are_named(tmp_path, text, message):
     assert message in convert(tmp_path, text, status=2)
@@ -417,11 +437,12 @@ def test_skipped_images_take_their_captions_with_them(tmp_path):
 
 def test_a_failed_conversion_continues_on_other_ranks(tmp_path):
     options = ("--shard-samples", 1, "--short-side", 4)
-    convert(tmp_path / "fresh", TOKENS, *options)
+    convert(tmp_path, TOKENS, *options)
+    fresh = contents((tmp_path / "out").rename(tmp_path / "fresh"))
     convert(tmp_path, TOKENS, *options, images=IMAGES | {"c.jpg": b"bad"}, status=2)
     said = convert(tmp_path, TOKENS, *options, images={"c.jpg": IMAGES["c.jpg"]}, ranks=2)
     assert "2 of 3 shards are finished" in said
-    assert contents(tmp_path / "out") == contents(tmp_path / "fresh/out")
+    assert contents(tmp_path / "out") == fresh
     _, images = read_caption_set(tmp_path / "out/train")
     assert Image.open(io.BytesIO(images[0]["data"])).size == (4, 4)
 

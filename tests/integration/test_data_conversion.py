@@ -185,6 +185,14 @@ def test_a_file_that_only_has_the_name_of_a_splits_is_left_alone(tmp_path, name)
     assert contents(out) == {name: b"mine"}
 
 
+def test_a_users_list_beside_a_split_is_left_alone(tmp_path):
+    write_files(tmp_path / "source", FILES)
+    lockstep_data(*command(tmp_path))
+    before = contents(write_files(tmp_path / "out", {"train.files.tsv": b"mine"}))
+    assert "Lockstep did not write it" in lockstep_data(*command(tmp_path), status=2).stderr
+    assert contents(tmp_path / "out") == before
+
+
 def test_open_files_stay_few(tmp_path):
     tars = {f"{index}.tar": tar_bytes({"0.png": FILES["cat/0.png"]}) for index in range(100)}
     write_files(tmp_path / "source", tars)

@@ -62,7 +62,7 @@ def test_choosing_the_array(tmp_path):
 def test_a_split_shares_no_features_with_an_earlier_one(tmp_path):
     files = {"0.npy": npy(FEATURES)}
     convert(tmp_path, files)
-    assert "0.npy is in the split" in convert(tmp_path, files, "--split", "val", status=2)
+    assert "0.npy would be in both" in convert(tmp_path, files, "--split", "val", status=2)
     convert(tmp_path, {"0.npy": npy(-FEATURES)}, "--split", "val")
 
 

@@ -51,6 +51,17 @@ def test_inspect_a_plain_file_and_draw_it(tmp_path):
     assert np.abs(tile(sheet, 1, 1)[::32, ::32] - 255 * images[9, ..., None]).max() < 0.501
 
 
+def test_a_sheet_replaces_only_a_sheet(out):
+    for _ in range(2):
+        lockstep_data("inspect", out, "--sheet", out / "sheet.png")
+    Image.open(out / "sheet.png").verify()
+    Image.new("RGB", (4, 4)).save(out / "mine.png")
+    before = (out / "mine.png").read_bytes()
+    said = lockstep_data("inspect", out, "--sheet", out / "mine.png", status=2).stderr
+    assert "mine.png would be replaced" in said
+    assert (out / "mine.png").read_bytes() == before
+
+
 def test_the_sheet_of_a_recipe_shows_its_transforms(tmp_path):
     images = np.random.default_rng(0).integers(0, 256, (3, 4, 4, 3), np.uint8)
     data = {"train": write_h5(tmp_path / "plain.h5", images, [0, 1, 0])}

@@ -85,6 +85,9 @@ SPLIT_SOURCES = {
     "any heading": (FLAT, rows("{},{},{}", FLAT, NAMES, PARTS, header="file,bird,data set")),
     "between spaces": (FLAT, rows("{} {} {}", FLAT, NAMES, PARTS)),
     "is_train": (FLAT, rows("{},{},{:d}", FLAT, NAMES, KEPT, header="a,b,is_train")),
+    "between spaces, first": (FLAT, rows("{} {} {}", FLAT, PARTS, NAMES)),
+    "paths alone by a flag": (FILED, rows("{},{:d}", FILED, HELD, header="path,valid")),
+    "a flag for each": (FILED, rows("{},{},{}", FILED, KEPT, HELD, header="path,train,val")),
     "column before path": (
         renamed("val/{}", "train/{}"),
         rows("{},{},{}", FILED, NAMES, PARTS),
@@ -116,6 +119,56 @@ def test_a_flag_for_each_held_out_split(source):
         sorted(source.convert(split, "--labels", "list")) for split in ("train", "val", "test")
     ]
     assert found == [[0, 1, 2, 3], [4], [5]]
+
+
+def test_a_column_of_splits_may_hold_other_words(source):
+    phases = ["train"] * 3 + ["ignore", "val", "val"]
+    source.write(*FLAT, list=rows("{},{},{}", FLAT, NAMES, phases, header="file,label,phase"))
+    assert sorted(source.convert("train", "--labels", "list")) == [0, 1, 2]
+
+
+def test_a_list_of_held_out_splits(source):
+    usage = ["val"] * 4 + ["test"] * 2
+    source.write(*FLAT, list=rows("{},{},{}", FLAT, NAMES, usage, header="file,label,usage"))
+    assert sorted(source.convert("test", "--labels", "list")) == [4, 5]
+
+
+@pytest.mark.parametrize("heading", ["set", "train_test"])
+def test_numbered_splits_must_be_chosen(source, heading):
+    source.write(*FLAT, list=rows("{},{},{:d}", FLAT, NAMES, KEPT, header=f"file,label,{heading}"))
+    assert "choose rows with --where" in source.refusal("train", "--labels", "list")
+
+
+def test_the_plainest_name_is_the_split(source):
+    source.write(*renamed("Training/{}", "Test/{}"), "Test_blurred/wren/0.png")
+    assert sorted(source.convert("test")) == [4, 5]
+
+
+WHOLE_LISTS = {
+    "FairFace": rows("{},{},{}", FILED, NAMES, HELD, header="file,label,service_test"),
+    "ImageNet's train_cls.txt": rows("{} {}", sorted(FILED), range(1, 7)),
+    "ids": rows("{},{}", "935817", FILED, header="image_id,path"),
+    "folds": rows("{},{}", FILED, "010122", header="path,fold"),
+    "headed between spaces": rows("{} {} {}", FILED, NAMES, "xyxyzz", header="file label scene"),
+}
+
+
+@pytest.mark.parametrize("form", WHOLE_LISTS)
+def test_a_column_that_is_neither_label_nor_split(source, form):
+    source.write(*FILED, list=WHOLE_LISTS[form])
+    assert source.convert("train", "--labels", "list") == dict(enumerate(RIGHT))
+
+
+def test_a_score_is_no_part_of_a_label(source):
+    source.write(*FLAT, list=rows("{} {} 0.9{}", FLAT, NAMES, range(6)))
+    assert "several columns could hold" in source.refusal("train", "--labels", "list")
+
+
+def test_labels_that_never_recur(source):
+    files = [f"{i}.png" for i in range(101)]
+    source.write(*files, list=rows("{},photo {}", files, range(101)))
+    assert "no two rows have the same label" in source.refusal("train", "--labels", "list")
+    assert len(source.convert("train", "--labels", "list", "--label-column", 2)) == 101
 
 
 def test_two_columns_of_splits(source):
@@ -176,12 +229,12 @@ def test_no_two_splits_share_an_image(source):
     stems = [path[:-4] for path in FILED]
     source.write(*(f"images/{p}" for p in FILED), a=rows("{}", stems[:4]), b=rows("{}", stems[4:]))
     source.convert("train")
-    assert "6 of the 6 images are in out/train" in source.refusal("test", source="set/images")
-    assert "2 of the 2 images are in out/train" in source.refusal("test", "--labels", "b")
+    assert "would be in both train and test" in source.refusal("test", source="set/images")
+    assert "would be in both train and test" in source.refusal("test", "--labels", "b")
     assert source.convert("train", "--labels", "a") == {i: RIGHT[i] for i in range(4)}
     assert source.convert("test", "--labels", "b") == {i: RIGHT[i] for i in (4, 5)}
     before = contents(source.folder / "out")
-    assert "2 of the 6 images are in out/test" in source.run("train", status=2)
+    assert "would be in both test and train" in source.run("train", status=2)
     assert contents(source.folder / "out") == before
     assert len(source.convert("all")) == 6
     assert len(source.convert("train_small", "--labels", "a")) == 4
@@ -302,6 +355,7 @@ def one_hot(classes, hot, form="{:.1f}"):
     [
         (["MEL", "NV", "BCC", "UNK"], [0, 1, 2, 0], "{:.1f}"),
         (["train", "bus"], [1, 0], "{}"),
+        (["0", "1", "2"], [1, 0, 2], "{:d}"),
         ([f"breed {i}" for i in range(120)], [119, 0, 70], "{:d}"),
     ],
 )
@@ -355,11 +409,12 @@ def shards(source, sidecar, names, compression=""):
 
 SIDECARS = {
     "cls": lambda key, label: {f"{key}.cls": b"%d\n" % label, f"{key}.json": b"{}"},
+    "class": lambda key, label: {f"{key}.class": b"%d" % label},
     "json": lambda key, label: {f"{key}.json": json.dumps({"label": label}).encode()},
 }
 
 
-@pytest.mark.parametrize(("sidecar", "compression"), [("cls", ""), ("cls", "gz"), ("json", "")])
+@pytest.mark.parametrize(("sidecar", "compression"), [("cls", "gz"), *((s, "") for s in SIDECARS)])
 def test_webdataset(source, sidecar, compression):
     names = ["in-train-0000.tar", "in-train-0001.tar", "in-validation-0000.tar"]
     shards(source, SIDECARS[sidecar], names, compression)
@@ -372,7 +427,8 @@ def test_webdataset(source, sidecar, compression):
 @pytest.mark.parametrize(
     ("sidecar", "cause"),
     [
-        (lambda key, _: {f"{key}.txt": b"a caption"}, "numbered tars are no classes"),
+        (lambda key, _: {f"{key}.txt": b"a caption"}, "a text beside it, but no .cls"),
+        (lambda *_: {}, "numbered tars are no classes"),
         (lambda key, _: {f"{key}.json": b"{}"}, "it holds no 'label'"),
         (lambda key, label: {} if label else {f"{key}.cls": b"0"}, "has no .cls file beside it"),
         (lambda key, _: {f"{key}.cls": b"0", f"{key}.seg.png": image(0)}, "several images share"),
