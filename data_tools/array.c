@@ -101,21 +101,20 @@ static bool number_labels(ls_array *arrays, int count, ls_classes *classes, ls_e
             range.distinct += !seen[label];
             seen[label] = true;
         }
-    bool indexes = classes->names.count > 0;
-    if (!indexes && !ls_classes_number(classes, range, error))
-        return false;
-    if (indexes &&
-        !(ls_classes_settle_first(classes, range, error) &&
-          ls_classes_check_title(
-              classes, range.greatest + (classes->first == LS_FIRST_0) < classes->names.count,
-              error)))
+    bool named = classes->names.count > 0;
+    if (named
+            ? !ls_classes_settle_first(classes, range, error) ||
+                  !ls_classes_check_title(
+                      classes,
+                      range.greatest + (classes->first == LS_FIRST_0) < classes->names.count, error)
+            : !ls_classes_number(classes, range, error))
         return false;
     int32_t numbers[UINT8_MAX + 1];
     for (int label = 0; label <= UINT8_MAX; label++) {
         char name[16];
         snprintf(name, sizeof name, "%d", label);
-        if (seen[label] && !(indexes ? ls_classes_at(classes, label, &numbers[label], error)
-                                     : ls_classes_label(classes, name, &numbers[label], error)))
+        if (seen[label] && !(named ? ls_classes_at(classes, label, &numbers[label], error)
+                                   : ls_classes_label(classes, name, &numbers[label], error)))
             return false;
     }
     for (ls_array *array = arrays; array < arrays + count; array++)

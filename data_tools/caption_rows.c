@@ -116,7 +116,8 @@ static bool take_plain_columns(row_reader *reader, ls_fields row, const char *ti
                                       ls_portion_named(row.items[count - 1]) < LS_PORTIONS ||
                                       ls_portion_named(row.items[row.count - 1]) < LS_PORTIONS);
     ls_fields above = peek(reader, title);
-    more |= (row.count > count && above.count > count) || layout_of(&above).of[LS_HEADING_SPLIT] || layout_of(&above).of[LS_HEADING_FLAG];
+    more |= (row.count > count && above.count > count) || layout_of(&above).of[LS_HEADING_SPLIT] ||
+            layout_of(&above).of[LS_HEADING_FLAG];
     return spaced || !more ||
            ls_refuse(error, "which column is the caption? Add a heading, with 'image' and "
                             "'caption', and 'split' if there is one");

@@ -88,7 +88,9 @@ static int class_depth(ls_candidates *all, layout found, ls_error *error) {
     if (found.lettered == found.images || is_class(all, one, INT_MAX))
         return INT_MAX;
     if (found.deeper == found.images && found.leaves >= 2 * found.folders)
-        return ls_refuse(error, "%s/%s: its class could be '%s' or '%s'; give --class-depth N",
+        return ls_refuse(error,
+                         "%s/%s: its class could be '%s' or '%s'; give --class-depth N, or one "
+                         "split's folder as the source",
                          all->tree->root, one->name, class_of(all, one, 1, error),
                          class_of(all, one, INT_MAX, error));
     if (fnmatch("@(*[-_]|[0-9])[0-9][0-9][0-9][0-9]*([0-9]).t@(ar|ar.*|gz)/*", one->below,

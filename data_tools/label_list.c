@@ -250,14 +250,24 @@ static bool is_from_devkit(const char *file, const char *label) {
             (strtol(base + 15, NULL, 10) == 1 && (number == 490 || number == 489)));
 }
 
-/* A list of captioned images may give them another folder and extension than the captions do. */
+/* Names may recur in each split's folder, and a list of captioned images may give them another
+ * folder and extension than the captions do. */
 static ls_match find_file(const list_reader *r, const char *file) {
+    const ls_request *request = r->all->request;
     ls_match match = ls_finder_find(r->finder, file);
-    if (match.member >= 0 || !r->all->request->unlabelled)
-        return match;
     char path[LS_MAX_NAME + 1];
-    snprintf(path, sizeof path, "%.*s",
-             (int)(strlen(file) - ls_path_image_extension(file, strlen(file))), file);
+    if (match.rival >= 0 && (r->part != NONE || request->split)) {
+        bool named = r->part == NONE &&
+                     ls_split_kinds(ls_path_base(request->list)) == ls_split_kinds(request->split);
+        snprintf(path, sizeof path, "%s/%s", named ? request->split : ls_cell(&r->row, r->part),
+                 file);
+        ls_match within = ls_finder_find(r->finder, path);
+        return within.member >= 0 ? within : match;
+    }
+    if (match.member >= 0 || !request->unlabelled)
+        return match;
+    size_t length = strlen(file) - ls_path_image_extension(file, strlen(file));
+    snprintf(path, sizeof path, "%.*s", (int)length, file);
     ls_path_normalize(path);
     return ls_finder_find(r->finder, ls_path_base(path));
 }

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { SAMPLED_ROWS = 256, MOST_WORDS_BEFORE = 2 };
+enum { SAMPLED_ROWS = 256, MOST_WORDS_BEFORE = 4 };
 
 /* Between spaces, a file's name may hold more of them: it ends with its extension. */
 static char *take_file(char **rest) {

@@ -69,6 +69,12 @@ def test_mnist_with_one_split_and_class_names_on_two_ranks(tmp_path):
     assert read_split(tmp_path / "out/test").names[:2] == ["top", "trouser"]
 
 
+def test_classes_named_by_numbers_are_still_in_the_labels_order(tmp_path):
+    (tmp_path / "names.txt").write_text("50\n20\n10\n5\n")
+    convert("mnist", tmp_path, idx_files(), "--classes", tmp_path / "names.txt")
+    assert read_split(tmp_path / "out/test").names[:4] == ["50", "20", "10", "5"]
+
+
 @pytest.mark.parametrize("classes", ["1234", "abcd"])
 def test_emnist_is_turned_upright_and_its_letters_count_from_one(tmp_path, classes):
     files = idx_files("emnist-letters-{}-{}-idx{}-ubyte", test="test", first=1)

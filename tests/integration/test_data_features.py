@@ -63,7 +63,7 @@ def test_a_split_shares_no_features_with_an_earlier_one(tmp_path):
     files = {"0.npy": npy(FEATURES)}
     convert(tmp_path, files)
     assert "0.npy would be in both" in convert(tmp_path, files, "--split", "val", status=2)
-    convert(tmp_path, {"0.npy": npy(-FEATURES)}, "--split", "val")
+    convert(tmp_path, {"0.npy": npy(FEATURES[1:])}, "--split", "val")
 
 
 BAD = {

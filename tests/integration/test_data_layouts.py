@@ -88,6 +88,10 @@ SPLIT_SOURCES = {
     "between spaces, first": (FLAT, rows("{} {} {}", FLAT, PARTS, NAMES)),
     "paths alone by a flag": (FILED, rows("{},{:d}", FILED, HELD, header="path,valid")),
     "a flag for each": (FILED, rows("{},{},{}", FILED, KEPT, HELD, header="path,train,val")),
+    "names that recur": (
+        [f"{part}/{i % 4}.png" for i, part in enumerate(PARTS)],
+        rows("{}.png,{},{}", "012301", NAMES, PARTS),
+    ),
     "column before path": (
         renamed("val/{}", "train/{}"),
         rows("{},{},{}", FILED, NAMES, PARTS),
@@ -148,6 +152,7 @@ WHOLE_LISTS = {
     "FairFace": rows("{},{},{}", FILED, NAMES, HELD, header="file,label,service_test"),
     "ImageNet's train_cls.txt": rows("{} {}", sorted(FILED), range(1, 7)),
     "ids": rows("{},{}", "935817", FILED, header="image_id,path"),
+    "Online Products": rows("{} {} 1 {}", range(6), NAMES, FILED, header="n class_id super path"),
     "folds": rows("{},{}", FILED, "010122", header="path,fold"),
     "headed between spaces": rows("{} {} {}", FILED, NAMES, "xyxyzz", header="file label scene"),
 }
@@ -217,6 +222,17 @@ def test_a_train_among_other_classes_is_no_split(source):
     source.write("bus/0.png", "train/1.png", list="bus/0.png\ntrain/1.png")
     for options in [], ["--labels", "list"]:
         assert source.convert("train", *options) == {0: (0, "bus"), 1: (1, "train")}
+
+
+def test_splits_of_other_names_are_no_classes(source):
+    source.write(*(f"{part}/{path}" for part in ("train", "query", "gallery") for path in FILED))
+    assert "one split's folder as the source" in source.refusal("train")
+
+
+def test_a_list_named_for_its_split_means_that_folder(source):
+    source.write("train/0.png", "test/0.png", **{"test.csv": "0.png,auk", "list": "0.png,auk"})
+    assert "could be" in source.refusal("test", "--labels", "list")
+    assert source.convert("test", "--labels", "test.csv") == {1: RIGHT[0]}
 
 
 def test_splits_without_class_folders_are_no_classes(source):
