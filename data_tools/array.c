@@ -102,25 +102,17 @@ static bool number_labels(ls_array *arrays, int count, ls_classes *classes, ls_e
             seen[label] = true;
         }
     bool named = classes->names.count > 0;
-    if (named
-            ? !ls_classes_settle_first(classes, range, error) ||
-                  !ls_classes_check_title(
-                      classes,
-                      range.greatest + (classes->first == LS_FIRST_0) < classes->names.count, error)
-            : !ls_classes_number(classes, range, error))
+    if (!(named ? ls_classes_settle_first(classes, range, error)
+                : ls_classes_number(classes, range, error)))
         return false;
-    int32_t numbers[UINT8_MAX + 1];
-    for (int label = 0; label <= UINT8_MAX; label++) {
-        char name[16];
-        snprintf(name, sizeof name, "%d", label);
-        if (seen[label] && !(named ? ls_classes_at(classes, label, &numbers[label], error)
-                                   : ls_classes_label(classes, name, &numbers[label], error)))
-            return false;
-    }
+    int64_t first =
+        named ? classes->first == LS_FIRST_1 : range.greatest + 1 - classes->names.count;
     for (ls_array *array = arrays; array < arrays + count; array++)
         for (int64_t i = 0; i < array->samples; i++)
-            array->labels[i] = numbers[array->labels[i]];
-    return true;
+            array->labels[i] -= (int32_t)first;
+    return !named || (ls_classes_check_title(
+                          classes, range.greatest - first + 1 < classes->names.count, error) &&
+                      ls_classes_at(classes, range.greatest, &(int32_t){0}, error));
 }
 
 bool ls_arrays_write(ls_array *arrays, int count, ls_classes *classes, ls_target target,

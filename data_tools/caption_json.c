@@ -2,7 +2,6 @@
  * their file. So the outermost object and its arrays are walked here, and Jansson is given one
  * element at a time. */
 #include "corpus.h"
-#include "lines.h"
 
 #include "lockstep/coco.h"
 #include "lockstep/log.h"
@@ -35,8 +34,9 @@ static ls_corpus_image *image_with_id(ls_corpus *corpus, const json_t *object, c
         return NULL;
     }
     ls_corpus_image *image = ls_corpus_image_for(corpus, text, error);
-    int64_t id;
-    if (image && ls_whole_number(text, &id) && id >= 0)
+    char *end;
+    int64_t id = strtoll(text, &end, 10);
+    if (image && end > text && id >= 0 && !end[*end == '.' ? 1 + strspn(end + 1, "0") : 0])
         image->id = id;
     return image;
 }

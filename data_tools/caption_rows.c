@@ -1,6 +1,7 @@
 /* One caption a row: Flickr's token files ("1.jpg#0<TAB>text") and the CSV editions. Most of these
  * were not written by a CSV library, so a caption in the last column may hold bare separators,
  * quotes and line breaks. */
+#include "classes.h"
 #include "columns.h"
 #include "corpus.h"
 #include "lines.h"
@@ -109,7 +110,7 @@ static bool is_heading(const ls_fields *row) {
 static bool take_plain_columns(row_reader *reader, ls_fields row, const char *title,
                                ls_error *error) {
     bool spaced = reader->separator == ' ';
-    int count = !spaced && ls_whole_number(row.items[1], &(int64_t){0}) ? 3 : 2;
+    int count = !spaced && ls_numeral_of(row.items[1], &(int64_t){0}) == LS_WHOLE ? 3 : 2;
     reader->columns =
         (layout){.count = count, .of = {[LS_HEADING_FILE] = 1, [LS_HEADING_CAPTION] = count}};
     bool more = row.count > count && (strchr("\t|", reader->separator) ||

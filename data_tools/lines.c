@@ -151,11 +151,3 @@ bool ls_heading_is(const char *heading, const char *const *words) {
         words++;
     return *words != NULL;
 }
-
-bool ls_whole_number(const char *text, int64_t *value) {
-    char *end;
-    *value = strtoll(text, &end, 10);
-    if (end != text && *end == '.')
-        end += 1 + strspn(end + 1, "0");
-    return end != text && !*end;
-}

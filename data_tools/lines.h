@@ -52,7 +52,4 @@ ls_fields ls_row_take(char **rest, char separator, int columns);
 /* Whether a column's heading is one of the NULL-ended `words`, but for case and punctuation. */
 bool ls_heading_is(const char *heading, const char *const *words);
 
-/* Whether all of the text is a whole number, such as "7", "007", "-1" or "7.0". */
-bool ls_whole_number(const char *text, int64_t *value);
-
 #endif

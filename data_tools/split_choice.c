@@ -88,7 +88,8 @@ bool ls_split_divide(ls_candidates *all, ls_error *error) {
 static int fit(const char *part, const char *split, const char *other, bool exact) {
     size_t extension = ls_path_archive_extension(part, strlen(part));
     int has = ls_split_kinds(part);
-    int wanted = ls_split_kinds_written(split);
+    int wanted = strcmp(split, "all") == 0 ? LS_SPLIT_TRAIN | LS_SPLIT_VAL | LS_SPLIT_TEST
+                                           : ls_split_kinds(split);
     bool plain = exact && ls_split_word(part) && has == wanted; /* Test goes before test_blurred */
     exact =
         exact && strlen(part) - extension == strlen(split) && !strncmp(part, split, strlen(split));

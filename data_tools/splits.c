@@ -41,10 +41,6 @@ int ls_split_kinds(const char *name) {
     return kinds;
 }
 
-int ls_split_kinds_written(const char *split) {
-    return strcmp(split, "all") == 0 ? EVERY_KIND : ls_split_kinds(split);
-}
-
 const char *ls_split_word(const char *text) {
     static const char *const names[EVERY_KIND + 1] = {
         [LS_SPLIT_TRAIN] = "train", [LS_SPLIT_VAL] = "val", [LS_SPLIT_TEST] = "test"};

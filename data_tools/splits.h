@@ -19,8 +19,6 @@ enum { LS_SPLIT_TRAIN = 1, LS_SPLIT_VAL = 2, LS_SPLIT_TEST = 4 };
 
 /* Which of those the words of a name stand for, as in "seg_train", "val2017" or "PublicTest". */
 int ls_split_kinds(const char *name);
-/* The same of a name given to --split, where "all" is all three. */
-int ls_split_kinds_written(const char *split);
 /* "train", "val" or "test" if the whole text is a word for that; else NULL. */
 const char *ls_split_word(const char *text);
 
