@@ -5,6 +5,7 @@ import contextlib
 import importlib.util
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -75,7 +76,8 @@ class Output(NamedTuple):
             return named[-1].removeprefix("backend-check: ")
         if self.status < 0:
             return f"crashed: {signal.strsignal(-self.status)}"
-        return f"status {self.status}: {lines[-1] if lines else 'no message'}"
+        raised = [line for line in lines if re.match(r"[\w.]+(Error|Exception): ", line)]
+        return f"status {self.status}: {(raised or lines or ['no message'])[-1]}"
 
 
 def end_session(leader: int) -> None:
