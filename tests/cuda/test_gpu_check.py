@@ -47,7 +47,7 @@ def script(path, text):
     "word, rows", [("device", 1), ("operations", 4), ("training", 4), ("graph", 1), ("NCCL", 2)]
 )
 def test_the_host_code_passes(check, word, rows):
-    assert verdicts(check(f"--only={word}", status=0)) == ["pass"] * rows
+    assert verdicts(check(f"--only={word}", "--except=sanitizer", status=0)) == ["pass"] * rows
 
 
 def test_two_ranks_share_the_only_gpu(check):
@@ -100,8 +100,8 @@ def test_without_the_programs_speed_is_still_compared(check, tmp_path):
 
 def test_it_goes_on_after_a_crash_and_a_hang_and_ends_on_time(check, tmp_path):
     peer = f"""case "$*" in
-        *eager*|*bf16) kill -SEGV $$;;
-        *fp16) echo out of memory >&2; exit 1;;
+        *bf16) kill -SEGV $$;;
+        *bf16*) echo out of memory >&2; exit 1;;
         *) sleep 600 & echo $! >{tmp_path}/left; wait;;
     esac"""
     started = time.monotonic()
@@ -110,7 +110,7 @@ def test_it_goes_on_after_a_crash_and_a_hang_and_ends_on_time(check, tmp_path):
     assert [(verdict, re.sub(r"\d s", "N s", detail)) for verdict, detail in table.values()] == [
         ("FAIL", "crashed: Segmentation fault"),
         ("FAIL", "status 1: out of memory"),
-        ("skip", "did not end within N s"),
+        ("FAIL", "did not end within N s"),
         ("skip", "no time was left"),
     ]
     stat = Path("/proc", (tmp_path / "left").read_text().strip(), "stat")

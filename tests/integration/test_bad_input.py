@@ -210,7 +210,7 @@ def test_a_flipped_bit_fails_training_and_the_doctor(tmp_path, kind):
 def test_a_nan_is_named_in_any_split(tmp_path, key):
     paths = {}
     for seed, split in enumerate(["train", "val", "test"]):
-        images, labels = samples(20, seed)
+        images, labels = samples(20 + seed, seed)  # splits of one size are compared at launch
         images = images / 255
         images[13, 7, 7, 2] = np.nan if split == key else 0
         paths[split] = write_h5(tmp_path / f"float-{split}.h5", images, labels)
