@@ -17,7 +17,7 @@ constexpr Entry entries[] = {
     {LS_OP_NORM_AGAIN, launch_norm},
     {LS_OP_NORM_BACKWARD, launch_norm_backward, norm_workspace},
     {LS_OP_ADD, launch_combine},
-    {LS_OP_RELU_BACKWARD, launch_combine},
+    {LS_OP_FUNCTION_BACKWARD, launch_combine},
     {LS_OP_DROPOUT, launch_dropout},
     {LS_OP_TRANSPOSE, launch_transpose},
     {LS_OP_MAX_POOL, launch_pool},

@@ -30,7 +30,27 @@ template <class T, class Source> __global__ void input(uint32_t items, ls_op op,
     store_floats(slot<T>(op, LS_INPUT_Y) + at, span, y);
 }
 
-/* ADD and RELU_BACKWARD. */
+#define WHERE(condition, then, otherwise) ((condition) ? (then) : (otherwise))
+#define TANH tanhf
+#define SIGMOID(x) (1.0F / (1.0F + expf(-(x))))
+
+__device__ float function_of(ls_function function, float x) {
+    switch (function) {
+        LS_FUNCTIONS(LS_FUNCTION_CASE)
+    default:
+        return x;
+    }
+}
+
+__device__ float gradient_of(ls_function function, float dy, float v) {
+    switch (function) {
+        LS_FUNCTIONS(LS_GRADIENT_CASE)
+    default:
+        return dy;
+    }
+}
+
+/* ADD and FUNCTION_BACKWARD. */
 template <class T> __global__ void combine(uint32_t items, ls_op op) {
     if (thread_item() >= items)
         return;
@@ -41,13 +61,11 @@ template <class T> __global__ void combine(uint32_t items, ls_op op) {
     Pack<T> a = first ? load(first + at, span) : Pack<T>{};
     Pack<T> b = second ? load(second + at, span) : Pack<T>{};
     Floats y = widen(a);
-    if (op.kind == LS_OP_RELU_BACKWARD)
-        each_element([&](int j) { y[j] = widen(b[j]) <= 0.0F ? 0.0F : y[j]; });
+    ls_function function = op.pointwise.function;
+    if (op.kind == LS_OP_FUNCTION_BACKWARD)
+        each_element([&](int j) { y[j] = gradient_of(function, y[j], widen(b[j])); });
     else
-        each_element([&](int j) {
-            y[j] += widen(b[j]);
-            y[j] = op.pointwise.relu && y[j] <= 0.0F ? 0.0F : y[j];
-        });
+        each_element([&](int j) { y[j] = function_of(function, y[j] + widen(b[j])); });
     store_floats(slot<T>(op, LS_POINTWISE_Y) + at, span, y);
 }
 

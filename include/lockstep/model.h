@@ -3,7 +3,7 @@
 #ifndef LOCKSTEP_MODEL_H
 #define LOCKSTEP_MODEL_H
 
-#include "lockstep/graph.h"
+#include "lockstep/compile.h"
 #include "lockstep/settings.h"
 
 typedef struct ls_model {
@@ -28,7 +28,9 @@ bool ls_model_is_captioner(const ls_settings *settings);
 ls_model *ls_model_create(ls_model_options options, ls_error *error);
 void ls_model_destroy(ls_model *model);
 
-/* Fills in the seed and the treatment of frozen norms itself. */
+/* The graph before any pass, and compiled. These fill in the seed and the treatment of frozen norms
+ * themselves. */
+ls_graph *ls_model_graph(ls_model *model, ls_graph_options options, ls_error *error);
 ls_plan *ls_model_plan(ls_model *model, ls_graph_options options, ls_error *error);
 
 ls_sample_shape ls_model_input(const ls_model *model, ls_mode mode);

@@ -14,45 +14,49 @@
 #ifndef LOCKSTEP_OP_H
 #define LOCKSTEP_OP_H
 
+#include "lockstep/functions.h"
 #include "lockstep/update.h"
 
-typedef enum ls_op_kind {
-    LS_OP_INPUT,
-    LS_OP_CONV,
-    LS_OP_CONV_BACKWARD_DATA,
-    LS_OP_CONV_BACKWARD_WEIGHTS,
-    LS_OP_MATMUL,
-    LS_OP_COLUMN_SUM,
-    LS_OP_NORM,
-    LS_OP_NORM_AGAIN,
-    LS_OP_NORM_BACKWARD,
-    LS_OP_ADD,
-    LS_OP_RELU_BACKWARD,
-    LS_OP_DROPOUT,
-    LS_OP_TRANSPOSE,
-    LS_OP_MAX_POOL,
-    LS_OP_MAX_POOL_BACKWARD,
-    LS_OP_AVG_POOL,
-    LS_OP_AVG_POOL_BACKWARD,
-    LS_OP_GATHER,
-    LS_OP_SCATTER,
-    LS_OP_LSTM,
-    LS_OP_LSTM_BACKWARD,
-    LS_OP_GATE,
-    LS_OP_GATE_BACKWARD,
-    LS_OP_ATTEND,
-    LS_OP_ATTEND_BACKWARD,
-    LS_OP_LOSS,
-    LS_OP_COVERAGE,
-    LS_OP_TOP_K,
-    LS_OP_PACK,
-    LS_OP_UNPACK,
-    LS_OP_MEASURE,
-    LS_OP_DECIDE,
-    LS_OP_UPDATE,
-    LS_OP_TRACK,
-    LS_OP_KINDS,
-} ls_op_kind;
+/* The one table: ROW(kind, name, operation). The last is the file of src/ops that puts the kind in
+ * graphs, or `step` for those that the step launches by itself. */
+#define LS_OPS(ROW)                                                 \
+    ROW(LS_OP_INPUT, "input", input)                                \
+    ROW(LS_OP_CONV, "conv", conv)                                   \
+    ROW(LS_OP_CONV_BACKWARD_DATA, "conv_backward_data", conv)       \
+    ROW(LS_OP_CONV_BACKWARD_WEIGHTS, "conv_backward_weights", conv) \
+    ROW(LS_OP_MATMUL, "matmul", linear)                             \
+    ROW(LS_OP_COLUMN_SUM, "column_sum", expand)                     \
+    ROW(LS_OP_NORM, "norm", norm)                                   \
+    ROW(LS_OP_NORM_AGAIN, "norm_again", norm)                       \
+    ROW(LS_OP_NORM_BACKWARD, "norm_backward", norm)                 \
+    ROW(LS_OP_ADD, "add", add)                                      \
+    ROW(LS_OP_FUNCTION_BACKWARD, "function_backward", add)          \
+    ROW(LS_OP_DROPOUT, "dropout", dropout)                          \
+    ROW(LS_OP_TRANSPOSE, "transpose", transpose)                    \
+    ROW(LS_OP_MAX_POOL, "max_pool", pool)                           \
+    ROW(LS_OP_MAX_POOL_BACKWARD, "max_pool_backward", pool)         \
+    ROW(LS_OP_AVG_POOL, "avg_pool", pool)                           \
+    ROW(LS_OP_AVG_POOL_BACKWARD, "avg_pool_backward", pool)         \
+    ROW(LS_OP_GATHER, "gather", gather)                             \
+    ROW(LS_OP_SCATTER, "scatter", gather)                           \
+    ROW(LS_OP_LSTM, "lstm", lstm)                                   \
+    ROW(LS_OP_LSTM_BACKWARD, "lstm_backward", lstm)                 \
+    ROW(LS_OP_GATE, "gate", gate)                                   \
+    ROW(LS_OP_GATE_BACKWARD, "gate_backward", gate)                 \
+    ROW(LS_OP_ATTEND, "attend", attend)                             \
+    ROW(LS_OP_ATTEND_BACKWARD, "attend_backward", attend)           \
+    ROW(LS_OP_LOSS, "loss", loss)                                   \
+    ROW(LS_OP_COVERAGE, "coverage", coverage)                       \
+    ROW(LS_OP_TOP_K, "top_k", top_k)                                \
+    ROW(LS_OP_PACK, "pack", step)                                   \
+    ROW(LS_OP_UNPACK, "unpack", step)                               \
+    ROW(LS_OP_MEASURE, "measure", step)                             \
+    ROW(LS_OP_DECIDE, "decide", step)                               \
+    ROW(LS_OP_UPDATE, "update", step)                               \
+    ROW(LS_OP_TRACK, "track", step)
+
+#define LS_OP_KIND(kind, ...) kind,
+typedef enum ls_op_kind { LS_OPS(LS_OP_KIND) LS_OP_KINDS } ls_op_kind;
 
 enum { LS_OP_ARGS = 17 };
 
@@ -184,13 +188,13 @@ LS_INLINE double ls_norm_weight(const ls_norm_op *op, int64_t rows) {
     return (double)op->samples * (double)rows / (double)op->rows;
 }
 
-/* ADD: Y = A + B (optional), then ReLU with `relu`. Without A and B, Y = 0.
- * RELU_BACKWARD: Y = 0 where B (ReLU's output) <= 0, and A (the gradient) elsewhere.
+/* ADD: Y = function(A + B), where B is optional. Without A and B, Y = 0.
+ * FUNCTION_BACKWARD: Y is the function's gradient, with A as `dy` and B as `v` (functions.h).
  * In both, Y may be A. */
 enum { LS_POINTWISE_A, LS_POINTWISE_B, LS_POINTWISE_Y };
 typedef struct ls_pointwise_op {
     int64_t count;
-    bool relu;
+    ls_function function;
 } ls_pointwise_op;
 
 /* DROPOUT, forward and backward alike: Y = X * (kept ? 1 / (1 - drop) : 0) over [samples][width].

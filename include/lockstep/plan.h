@@ -61,9 +61,6 @@ typedef struct ls_plan {
 
 void ls_plan_destroy(ls_plan *plan);
 
-/* Sets each buffer's offset, so that no two that are live at once overlap, and the arena's size. */
-bool ls_buffers_place(ls_buffer *buffers, int count, size_t *arena, ls_error *error);
-
 /* Where each space starts in device memory. */
 typedef struct ls_spaces {
     void *base[LS_SPACES];

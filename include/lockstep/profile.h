@@ -5,6 +5,7 @@
 #define LOCKSTEP_PROFILE_H
 
 #include "lockstep/engine.h"
+#include "lockstep/operations.h"
 
 /* Every moment belongs to one. */
 typedef enum ls_phase {
@@ -20,13 +21,11 @@ typedef enum ls_phase {
 /* "data_wait", "forward" and so on. */
 extern const char *const ls_phase_names[LS_PHASES];
 
-enum { LS_COST_SIZES = 7 };
-
 /* All the launches of one kind and size. */
 typedef struct ls_cost {
     char name[96];
     ls_op_kind kind;
-    int32_t sizes[LS_COST_SIZES];
+    int32_t sizes[LS_WORK_SIZES];
     double flops; /* of one launch: the textbook count of a product, and 0 for anything else */
     int64_t launches;
     double seconds;

@@ -5,6 +5,7 @@
 #ifndef LOCKSTEP_SETTINGS_H
 #define LOCKSTEP_SETTINGS_H
 
+#include "lockstep/functions.h"
 #include "lockstep/update.h"
 
 typedef struct ls_names {
@@ -17,10 +18,10 @@ typedef struct ls_numbers {
     int count;
 } ls_numbers;
 
+#define LS_LAYER_KIND(NAME, ...) LS_LAYER_##NAME,
 typedef enum ls_layer_kind {
     LS_LAYER_FLATTEN,
     LS_LAYER_LINEAR,
-    LS_LAYER_RELU,
     LS_LAYER_DROPOUT,
     LS_LAYER_CONV,
     LS_LAYER_BATCH_NORM,
@@ -28,6 +29,7 @@ typedef enum ls_layer_kind {
     LS_LAYER_AVG_POOL,
     LS_LAYER_GLOBAL_AVG_POOL,
     LS_LAYER_RESIDUAL,
+    LS_FUNCTIONS(LS_LAYER_KIND) LS_LAYER_KINDS
 } ls_layer_kind;
 
 typedef struct ls_layer_list {

@@ -138,9 +138,29 @@ static bool print_plan(const ls_session *session, ls_error *error) {
     return true;
 }
 
-static bool plan(ls_session *session, ls_prospect *prospect, ls_error *error) {
+static bool print_graph(const ls_workload *workload, const char *pass, ls_error *error) {
+    int32_t samples = workload->micro_batch;
+    ls_stairs stairs = {.steps = 2, .tokens = 2 * samples, .rows = {samples, samples}};
+    ls_graph_options options = {.mode = LS_MODE_TRAIN,
+                                .type = workload->type,
+                                .samples = samples,
+                                .norm_batch =
+                                    ls_workload_has_groups(workload) ? workload->norm_batch : 0,
+                                .stairs = &stairs,
+                                .recompute = workload->recompute};
+    ls_graph *graph = ls_model_graph(workload->model, options, error);
+    bool ok = graph && ls_graph_run_passes(graph, *pass ? pass : NULL, error);
+    if (ok)
+        ls_graph_print(graph, stdout);
+    ls_graph_destroy(graph);
+    return ok;
+}
+
+static bool plan(ls_session *session, ls_prospect *prospect, const char *pass, ls_error *error) {
     if (!ls_session_for_training(session, prospect->ranks, error))
         return false;
+    if (pass)
+        return resolve(session, error) && print_graph(&session->workload, pass, error);
     if (!prospect->wanted)
         return resolve(session, error) && print_plan(session, error);
     return ls_prospect_measure(prospect, session, error) &&
@@ -176,7 +196,8 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
         ls_arguments_integer(arguments, "ranks", 1, 1 << 20, &ranks, error) &&
         ls_prospect_read(&prospect, arguments, (int)ranks, error) &&
         ls_session_read(&session, dist, arguments->operands[0], ls_overrides(arguments), error) &&
-        (key ? print_path(session.settings, key, error) : plan(&session, &prospect, error));
+        (key ? print_path(session.settings, key, error)
+             : plan(&session, &prospect, ls_arguments_get(arguments, "graph"), error));
     ls_session_close(&session);
     return ok;
 }
@@ -190,11 +211,17 @@ const ls_command ls_command_plan = {
         "lowers it if its memory asks for that, which changes no result.\n\n"
         "With --latency and --bandwidth it also makes a few steps of one rank's share on this\n"
         "machine, and projects the step's time and efficiency from them. Run that on a compute "
-        "node.",
+        "node.\n\n"
+        "--graph prints the nodes of a training micro-batch, a captioner's for two time steps. "
+        "PASS is\n"
+        "one of model, layouts, fuse, gradients, fuse-backward, merge, recompute, in-place, lower\n"
+        "and place.",
     .least = 1,
     .most = -1,
     .options = {{"ranks", "N", "the size of the job to plan for (default: 1)"},
                 {"path", "KEY", "print only the path, if any, of `out` or of a split: data.train"},
+                {"graph", "[PASS]",
+                 "print only the graph, as it is after PASS (default: the last)"},
                 {"latency", "US", "microseconds for a message between two nodes"},
                 {"bandwidth", "GBIT", "gigabits a second that a node's link carries, each way"},
                 {"node-ranks", "N", "ranks on each node (default: 1)"},

@@ -2,6 +2,17 @@
 
 #include "lockstep/memory.h"
 
+#include <stdlib.h>
+
+void ls_plan_destroy(ls_plan *plan) {
+    if (!plan)
+        return;
+    free(plan->calls);
+    free(plan->buffers);
+    free(plan->finished);
+    free(plan);
+}
+
 void *ls_plan_resolve(const ls_plan *plan, const ls_spaces *spaces, ls_ref ref) {
     if (ref.space == LS_SPACE_NONE)
         return NULL;

@@ -1,17 +1,17 @@
 /* What captioners share: from features to first states, and from a decoder's output to words. */
 #include "networks.h"
 
-static void open_decoder(ls_decoder *d, const ls_captioner *captioner, ls_value grid,
+static void open_decoder(ls_decoder *d, const ls_captioner *captioner, ls_value *grid,
                          bool regions) {
     static const char *const names[LS_MOST_CELLS][2] = {{"first_h", "first_c"},
                                                         {"second_h", "second_c"}};
-    d->attention.regions = grid.shape.h * grid.shape.w;
+    ls_graph *graph = d->graph;
+    const int64_t *size = grid->shape.size;
+    ls_value *mean = regions ? ls_graph_region_mean(graph, grid)
+                             : ls_graph_avg_pool(graph, grid, (ls_window){0});
+    d->mean = ls_graph_reshape(graph, mean, LS_SHAPE(size[0], size[3]));
+    d->features = ls_graph_reshape(graph, grid, LS_SHAPE(size[0], size[1] * size[2], size[3]));
     d->attention.counted = regions;
-    d->attention.coverage = (float)d->settings->doubly_stochastic;
-    d->mean = regions ? ls_graph_region_mean(d->graph, grid)
-                      : ls_graph_avg_pool(d->graph, "mean", grid, (ls_window){0});
-    d->features = grid;
-    d->features.shape = (ls_shape){grid.shape.n * d->attention.regions, 1, 1, grid.shape.c};
     for (int cell = 0; cell < captioner->cells; cell++)
         for (int i = 0; i < 2; i++)
             d->state[cell][i] = ls_decoder_linear(d, names[cell][i], d->mean, d->hidden, true);
@@ -19,21 +19,23 @@ static void open_decoder(ls_decoder *d, const ls_captioner *captioner, ls_value 
         captioner->look(d);
 }
 
-static ls_value next_words(ls_decoder *d, const ls_captioner *captioner, int32_t vocabulary) {
+static ls_value *next_words(ls_decoder *d, const ls_captioner *captioner, int32_t vocabulary) {
     float drop = (float)d->settings->dropout;
-    ls_value words = ls_graph_embed(d->graph, ls_decoder_name(d, "embedding").text,
-                                    d->stairs->tokens, vocabulary, (int32_t)d->settings->embedding);
-    ls_value output = captioner->decode(d, ls_graph_dropout(d->graph, words, drop));
+    ls_value *words =
+        ls_layer_embedding(d->graph, ls_decoder_name(d, "embedding").text, d->stairs->tokens,
+                           vocabulary, (int32_t)d->settings->embedding);
+    ls_value *output = captioner->decode(d, ls_graph_dropout(d->graph, words, drop));
     return ls_decoder_linear(d, "words", ls_graph_dropout(d->graph, output, drop), vocabulary,
                              true);
 }
 
 /* Between time steps, the host writes each row's word and the row that it descends from. */
-static ls_value generate(ls_decoder *d, const ls_captioner *captioner, const ls_model *model,
-                         int32_t images) {
-    int32_t rows = images * d->attention.repeat;
+static ls_value *generate(ls_decoder *d, const ls_captioner *captioner, const ls_model *model,
+                          int32_t images) {
+    int32_t beam = (int32_t)model->settings->generate.beam;
+    int32_t rows = images * beam;
     ls_stairs one = {.steps = 1, .tokens = rows, .rows = {rows}};
-    ls_value logits = {0};
+    ls_value *logits = NULL;
     d->stairs = &one;
     for (int64_t step = 0; step < model->settings->generate.max_length; step++) {
         for (int cell = 0; cell < captioner->cells; cell++)
@@ -42,30 +44,29 @@ static ls_value generate(ls_decoder *d, const ls_captioner *captioner, const ls_
                                                     step ? LS_SPACE_LABELS : LS_SPACE_OWNERS, rows);
         logits = next_words(d, captioner, model->captions.vocabulary);
         /* Enough to fill the beam from one row, even if every special token comes first. */
-        ls_graph_top_k(
-            d->graph, logits,
-            (int32_t)ls_min(d->attention.repeat + LS_SPECIAL_TOKENS, model->captions.vocabulary));
+        ls_graph_top_k(d->graph, logits,
+                       (int32_t)ls_min(beam + LS_SPECIAL_TOKENS, model->captions.vocabulary));
     }
     d->stairs = NULL;
     return logits;
 }
 
-ls_value ls_captioner_describe(ls_graph *graph, const ls_model *model,
-                               const ls_captioner *captioner, const ls_graph_options *options,
-                               ls_value grid) {
+ls_value *ls_captioner_describe(ls_graph *graph, const ls_model *model,
+                                const ls_captioner *captioner, const ls_graph_options *options,
+                                ls_value *grid) {
     const ls_settings *settings = model->settings;
-    bool generates = options->mode == LS_MODE_PREDICT;
     ls_decoder decoder = {.graph = graph,
                           .settings = &settings->model.captioner,
                           .stairs = options->stairs,
-                          .hidden = (int32_t)settings->model.captioner.hidden,
-                          .attention.repeat = generates ? (int32_t)settings->generate.beam : 1};
+                          .hidden = (int32_t)settings->model.captioner.hidden};
     open_decoder(&decoder, captioner, grid, model->captions.regions);
-    if (generates)
+    if (options->mode == LS_MODE_PREDICT)
         return generate(&decoder, captioner, model, options->samples);
-    ls_value logits = next_words(&decoder, captioner, model->captions.vocabulary);
+    ls_value *logits = next_words(&decoder, captioner, model->captions.vocabulary);
     float smoothing = options->mode == LS_MODE_TRAIN ? (float)settings->train.label_smoothing : 0;
-    ls_graph_loss(graph, logits, (ls_loss_layer){.smoothing = smoothing});
-    ls_graph_coverage(graph, &decoder.attention);
+    ls_graph_loss(graph, logits, (ls_loss){.smoothing = smoothing});
+    float coverage = (float)decoder.settings->doubly_stochastic;
+    if (decoder.attention.alpha && coverage > 0 && ls_graph_training(graph))
+        ls_graph_coverage(graph, decoder.attention, coverage);
     return logits;
 }

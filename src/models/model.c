@@ -10,15 +10,21 @@ ls_sample_shape ls_model_input(const ls_model *model, ls_mode mode) {
     return mode == LS_MODE_TRAIN ? model->input : model->eval_input;
 }
 
-ls_plan *ls_model_plan(ls_model *model, ls_graph_options options, ls_error *error) {
+ls_graph *ls_model_graph(ls_model *model, ls_graph_options options, ls_error *error) {
     options.seed = (uint64_t)model->settings->seed;
     options.frozen_norms_use_batch = model->settings->model.frozen_norm == LS_FROZEN_NORM_BATCH;
     ls_graph *graph = ls_graph_create(&model->parameters, options, error);
-    if (!graph)
-        return NULL;
-    ls_value logits = ls_network_describe(graph, model, &options);
-    model->classes = logits.shape.c; /* a sequential model's last layer has the last word */
-    return ls_graph_compile(graph, logits, error);
+    if (graph) {
+        graph->output = ls_network_describe(graph, model, &options);
+        /* A sequential model's last layer has the last word. */
+        model->classes = ls_value_width(graph->output);
+    }
+    return graph;
+}
+
+ls_plan *ls_model_plan(ls_model *model, ls_graph_options options, ls_error *error) {
+    ls_graph *graph = ls_model_graph(model, options, error);
+    return graph ? ls_graph_compile(graph, error) : NULL;
 }
 
 /* Declares the model's parameters and then the teacher's, and lays them out in the order in which

@@ -6,7 +6,7 @@
 
 typedef struct row {
     const char *name;
-    ls_value (*describe)(ls_graph *graph, const ls_network *network, ls_value images);
+    ls_value *(*describe)(ls_graph *graph, const ls_network *network, ls_value *images);
     const void *variant;
     const ls_captioner *captioner;
 } row;
@@ -36,7 +36,7 @@ bool ls_model_is_captioner(const ls_settings *settings) {
     return found && found->captioner;
 }
 
-static ls_value refuse_name(ls_graph *graph, const char *name, bool captioners) {
+static ls_value *refuse_name(ls_graph *graph, const char *name, bool captioners) {
     char known[256] = "";
     for (size_t i = 0; i < LS_COUNT(rows) && (captioners || !rows[i].captioner); i++) {
         size_t used = strlen(known);
@@ -59,7 +59,7 @@ int32_t ls_network_channels(const ls_model *model) {
                           model->input.channels);
 }
 
-static ls_value see(ls_graph *graph, ls_network network, ls_sample_shape input) {
+static ls_value *see(ls_graph *graph, ls_network network, ls_sample_shape input) {
     const row *found = find(network.settings->name);
     if (!found || !found->describe)
         return refuse_name(graph, network.settings->name, !found);
@@ -69,8 +69,8 @@ static ls_value see(ls_graph *graph, ls_network network, ls_sample_shape input) 
         ls_graph_images(graph, input, input_channels(network.settings, input.channels)));
 }
 
-static ls_value classify(ls_graph *graph, const ls_model *model,
-                         const ls_network_settings *settings, ls_mode mode) {
+static ls_value *classify(ls_graph *graph, const ls_model *model,
+                          const ls_network_settings *settings, ls_mode mode) {
     ls_network network = {.settings = settings,
                           .scope = "",
                           .classes =
@@ -78,32 +78,23 @@ static ls_value classify(ls_graph *graph, const ls_model *model,
     return see(graph, network, ls_model_input(model, mode));
 }
 
-static ls_loss_layer training_loss(ls_graph *graph, const ls_model *model) {
+static ls_loss training_loss(ls_graph *graph, const ls_model *model) {
     const ls_settings *settings = model->settings;
-    ls_loss_layer loss = {.smoothing = (float)settings->train.label_smoothing};
+    ls_loss loss = {.smoothing = (float)settings->train.label_smoothing};
     if (settings->distill.teacher.name) {
-        ls_graph_set_teacher(graph, true);
+        graph->teacher = true;
         loss.teacher = classify(graph, model, &settings->distill.teacher, LS_MODE_TRAIN);
-        if (loss.teacher.shape.c != model->classes)
-            ls_graph_refuse(graph, "it has %d classes, but the model has %d", loss.teacher.shape.c,
-                            model->classes);
-        ls_graph_set_teacher(graph, false);
+        if (ls_value_width(loss.teacher) != model->classes)
+            ls_graph_refuse(graph, "it has %d classes, but the model has %d",
+                            ls_value_width(loss.teacher), model->classes);
+        graph->teacher = false;
         loss.alpha = (float)settings->distill.alpha;
         loss.temperature = (float)settings->distill.temperature;
     }
     return loss;
 }
 
-/* Norm batches are of consecutive samples, but a decoder takes the longest captions first. */
-static ls_value sort_as_captions(ls_graph *graph, ls_value grid) {
-    ls_shape shape = grid.shape;
-    grid.shape = (ls_shape){shape.n, 1, 1, shape.h * shape.w * shape.c};
-    grid = ls_graph_gather(graph, grid, LS_SPACE_PLACES, shape.n);
-    grid.shape = shape;
-    return grid;
-}
-
-static ls_value encode(ls_graph *graph, const ls_model *model, const ls_graph_options *options) {
+static ls_value *encode(ls_graph *graph, const ls_model *model, const ls_graph_options *options) {
     const ls_network_settings *encoder = &model->settings->model.captioner.encoder;
     ls_sample_shape input = ls_model_input(model, options->mode);
     if (model->settings->distill.teacher.name)
@@ -117,12 +108,14 @@ static ls_value encode(ls_graph *graph, const ls_model *model, const ls_graph_op
     if (!found || found->describe != ls_network_resnet)
         return ls_graph_refuse(
             graph, "captioning images needs model.encoder.name, which is one of the ResNets");
-    ls_value grid = see(graph, (ls_network){.settings = encoder, .scope = LS_ENCODER}, input);
-    return options->norm_batch ? sort_as_captions(graph, grid) : grid;
+    ls_value *grid = see(graph, (ls_network){.settings = encoder, .scope = LS_ENCODER}, input);
+    /* Norm batches are of consecutive samples, but a decoder takes the longest captions first. */
+    return options->norm_batch ? ls_graph_gather(graph, grid, LS_SPACE_PLACES, options->samples)
+                               : grid;
 }
 
-ls_value ls_network_describe(ls_graph *graph, const ls_model *model,
-                             const ls_graph_options *options) {
+ls_value *ls_network_describe(ls_graph *graph, const ls_model *model,
+                              const ls_graph_options *options) {
     const ls_network_settings *settings = &model->settings->model.network;
     const row *found = find(settings->name);
     if (found && !found->captioner != !model->captions.vocabulary)
@@ -134,9 +127,8 @@ ls_value ls_network_describe(ls_graph *graph, const ls_model *model,
                                      encode(graph, model, options));
 
     /* The teacher goes first, so that its activations are dead before the model's pile up. */
-    ls_loss_layer loss =
-        options->mode == LS_MODE_TRAIN ? training_loss(graph, model) : (ls_loss_layer){0};
-    ls_value logits = classify(graph, model, settings, options->mode);
+    ls_loss loss = options->mode == LS_MODE_TRAIN ? training_loss(graph, model) : (ls_loss){0};
+    ls_value *logits = classify(graph, model, settings, options->mode);
     if (options->mode != LS_MODE_PREDICT)
         ls_graph_loss(graph, logits, loss);
     return logits;

@@ -13,8 +13,8 @@ typedef struct ls_network {
 } ls_network;
 
 /* Each describes its layers and returns the logits. */
-ls_value ls_network_sequential(ls_graph *graph, const ls_network *network, ls_value images);
-ls_value ls_network_resnet(ls_graph *graph, const ls_network *network, ls_value images);
+ls_value *ls_network_sequential(ls_graph *graph, const ls_network *network, ls_value *images);
+ls_value *ls_network_resnet(ls_graph *graph, const ls_network *network, ls_value *images);
 
 typedef struct ls_resnet_variant {
     bool bottleneck;
@@ -25,13 +25,13 @@ extern const ls_captioner ls_captioner_nic, ls_captioner_sat, ls_captioner_adaat
     ls_captioner_butd;
 
 /* Everything after the encoder, the loss included. */
-ls_value ls_captioner_describe(ls_graph *graph, const ls_model *model,
-                               const ls_captioner *captioner, const ls_graph_options *options,
-                               ls_value grid);
+ls_value *ls_captioner_describe(ls_graph *graph, const ls_model *model,
+                                const ls_captioner *captioner, const ls_graph_options *options,
+                                ls_value *grid);
 
 /* The whole of a model, from its input to its loss. Returns the logits. */
-ls_value ls_network_describe(ls_graph *graph, const ls_model *model,
-                             const ls_graph_options *options);
+ls_value *ls_network_describe(ls_graph *graph, const ls_model *model,
+                              const ls_graph_options *options);
 
 /* How many channels the model's first layer takes. */
 int32_t ls_network_channels(const ls_model *model);

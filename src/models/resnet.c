@@ -1,54 +1,59 @@
 /* ResNets with torchvision's structure and names: a bottleneck strides in its 3 x 3. */
 #include "networks.h"
 
-static const ls_value none = {0};
-
-static ls_value conv(ls_graph *graph, ls_name name, ls_value x, int outputs, int kernel,
-                     int stride) {
-    ls_conv_layer layer = {
+static ls_value *conv(ls_graph *graph, const char *scope, const char *name, ls_value *x,
+                      int outputs, int kernel, int stride) {
+    ls_layer layer = {
         .outputs = outputs, .window = {kernel, stride, kernel / 2}, .fan_out_normal = true};
-    return ls_graph_conv(graph, name.text, x, layer);
+    return ls_layer_conv(graph, ls_layer_name(graph, scope, name).text, x, layer);
 }
 
-static ls_value shortcut(ls_graph *graph, const char *block, ls_value x, int outputs, int stride) {
-    if (stride == 1 && x.shape.c == outputs)
-        return x;
-    x = conv(graph, ls_graph_name(graph, block, "downsample.0"), x, outputs, 1, stride);
-    return ls_graph_norm(graph, ls_graph_name(graph, block, "downsample.1").text, x, none, false);
+static ls_value *norm(ls_graph *graph, const char *scope, const char *name, ls_value *x) {
+    return ls_layer_norm(graph, ls_layer_name(graph, scope, name).text, x);
 }
 
-static ls_value basic(ls_graph *graph, const char *block, ls_value x, int width, int stride) {
-    ls_value y = conv(graph, ls_graph_name(graph, block, "conv1"), x, width, 3, stride);
-    y = ls_graph_norm(graph, ls_graph_name(graph, block, "bn1").text, y, none, true);
-    y = conv(graph, ls_graph_name(graph, block, "conv2"), y, width, 3, 1);
-    x = shortcut(graph, block, x, width, stride);
-    return ls_graph_norm(graph, ls_graph_name(graph, block, "bn2").text, y, x, true);
+static ls_value *relu(ls_graph *graph, ls_value *x) {
+    return ls_graph_function(graph, LS_FUNCTION_RELU, x);
 }
 
-static ls_value bottleneck(ls_graph *graph, const char *block, ls_value x, int width, int stride) {
-    ls_value y = conv(graph, ls_graph_name(graph, block, "conv1"), x, width, 1, 1);
-    y = ls_graph_norm(graph, ls_graph_name(graph, block, "bn1").text, y, none, true);
-    y = conv(graph, ls_graph_name(graph, block, "conv2"), y, width, 3, stride);
-    y = ls_graph_norm(graph, ls_graph_name(graph, block, "bn2").text, y, none, true);
-    y = conv(graph, ls_graph_name(graph, block, "conv3"), y, 4 * width, 1, 1);
-    x = shortcut(graph, block, x, 4 * width, stride);
-    return ls_graph_norm(graph, ls_graph_name(graph, block, "bn3").text, y, x, true);
+/* The last norm comes after the shortcut, to be the neighbour of the sum. */
+static ls_value *end_block(ls_graph *graph, const char *block, const char *last_norm, ls_value *y,
+                           ls_value *x, int stride) {
+    if (stride != 1 || ls_value_width(x) != ls_value_width(y)) {
+        x = conv(graph, block, "downsample.0", x, ls_value_width(y), 1, stride);
+        x = norm(graph, block, "downsample.1", x);
+    }
+    return relu(graph, ls_graph_add(graph, norm(graph, block, last_norm, y), x));
 }
 
-static ls_value stem(ls_graph *graph, const char *scope, ls_value x, bool small) {
-    x = conv(graph, ls_graph_name(graph, scope, "conv1"), x, 64, small ? 3 : 7, small ? 1 : 2);
-    x = ls_graph_norm(graph, ls_graph_name(graph, scope, "bn1").text, x, none, true);
-    return small ? x : ls_graph_max_pool(graph, "maxpool", x, (ls_window){3, 2, 1});
+static ls_value *basic(ls_graph *graph, const char *block, ls_value *x, int width, int stride) {
+    ls_value *y = conv(graph, block, "conv1", x, width, 3, stride);
+    y = conv(graph, block, "conv2", relu(graph, norm(graph, block, "bn1", y)), width, 3, 1);
+    return end_block(graph, block, "bn2", y, x, stride);
 }
 
-ls_value ls_network_resnet(ls_graph *graph, const ls_network *network, ls_value images) {
+static ls_value *bottleneck(ls_graph *graph, const char *block, ls_value *x, int width,
+                            int stride) {
+    ls_value *y = conv(graph, block, "conv1", x, width, 1, 1);
+    y = conv(graph, block, "conv2", relu(graph, norm(graph, block, "bn1", y)), width, 3, stride);
+    y = conv(graph, block, "conv3", relu(graph, norm(graph, block, "bn2", y)), 4 * width, 1, 1);
+    return end_block(graph, block, "bn3", y, x, stride);
+}
+
+static ls_value *stem(ls_graph *graph, const char *scope, ls_value *x, bool small) {
+    x = conv(graph, scope, "conv1", x, 64, small ? 3 : 7, small ? 1 : 2);
+    x = relu(graph, norm(graph, scope, "bn1", x));
+    return small ? x : ls_graph_max_pool(graph, x, (ls_window){3, 2, 1});
+}
+
+ls_value *ls_network_resnet(ls_graph *graph, const ls_network *network, ls_value *images) {
     static const char *const stages[] = {"layer1", "layer2", "layer3", "layer4"};
     const ls_resnet_variant *variant = network->variant;
-    ls_value x = stem(graph, network->scope, images, network->settings->stem == LS_STEM_SMALL);
+    ls_value *x = stem(graph, network->scope, images, network->settings->stem == LS_STEM_SMALL);
     for (int stage = 0; stage < 4; stage++) {
         for (int i = 0; i < variant->blocks[stage]; i++) {
-            ls_name block = ls_graph_numbered(
-                graph, ls_graph_name(graph, network->scope, stages[stage]).text, i);
+            ls_name block = ls_layer_numbered(
+                graph, ls_layer_name(graph, network->scope, stages[stage]).text, i);
             int stride = stage > 0 && i == 0 ? 2 : 1;
             x = (variant->bottleneck ? bottleneck : basic)(graph, block.text, x, 64 << stage,
                                                            stride);
@@ -56,7 +61,6 @@ ls_value ls_network_resnet(ls_graph *graph, const ls_network *network, ls_value 
     }
     if (!network->classes)
         return x;
-    x = ls_graph_avg_pool(graph, "avgpool", x, (ls_window){0});
-    ls_linear_layer head = {.outputs = network->classes, .bias = true, .head = true};
-    return ls_graph_linear(graph, "fc", x, head);
+    ls_layer head = {.outputs = network->classes, .bias = true, .head = true};
+    return ls_layer_linear(graph, "fc", ls_graph_avg_pool(graph, x, (ls_window){0}), head);
 }

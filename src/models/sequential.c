@@ -1,87 +1,103 @@
 /* A list of layers, named by position as in torch.nn.Sequential. A residual block at position N is
- * a module with the children N.body and N.shortcut, each a Sequential. */
+ * a module with the children N.body and N.shortcut, each a Sequential. A flat value is a map of one
+ * pixel. */
 #include "networks.h"
 
-static ls_value describe_list(ls_graph *graph, const char *scope, ls_layer_list list, ls_value x);
+#include <stdio.h>
 
-static ls_window window_of(const ls_layer_settings *layer) {
-    return (ls_window){(int32_t)layer->kernel, (int32_t)layer->stride, (int32_t)layer->padding};
+static ls_value *describe_list(ls_graph *graph, const char *scope, ls_layer_list list, ls_value *x);
+
+static bool is_flat(const ls_value *x) {
+    return x->shape.size[1] == 1 && x->shape.size[2] == 1;
 }
 
-static bool absorbs_relu(const ls_layer_settings *layer) {
-    return layer->kind == LS_LAYER_BATCH_NORM || layer->kind == LS_LAYER_RESIDUAL;
+static ls_name map_text(const ls_value *x) {
+    ls_name map;
+    snprintf(map.text, sizeof map.text, "%d channels of %d x %d", ls_value_width(x),
+             (int)x->shape.size[1], (int)x->shape.size[2]);
+    return map;
 }
 
-typedef struct place {
-    const char *name;
-    bool relu; /* the next layer is a ReLU, which this one is to apply */
-    bool head;
-} place;
+/* In PyTorch's order: channel, row, column. */
+static ls_value *flatten(ls_graph *graph, ls_value *x) {
+    int64_t width = ls_value_elements(x) / x->shape.size[0];
+    if (width > INT32_MAX)
+        return ls_graph_refuse(graph, "more than 2^31 features a sample");
+    return ls_graph_reshape(graph, ls_graph_permute(graph, x, (int[]){0, 3, 1, 2}),
+                            LS_SHAPE(x->shape.size[0], 1, 1, width));
+}
 
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the recipe's nesting, which its parser bounds
-static ls_value describe_layer(ls_graph *graph, const ls_layer_settings *layer, place at,
-                               ls_value x) {
-    const ls_value none = {0};
-    int32_t outputs = (int32_t)layer->outputs;
+static ls_value *residual(ls_graph *graph, const char *name, const ls_layer_settings *layer,
+                          ls_value *x) {
+    ls_value *y = describe_list(graph, ls_layer_name(graph, name, "body").text, layer->body, x);
+    x = describe_list(graph, ls_layer_name(graph, name, "shortcut").text, layer->shortcut, x);
+    if (strcmp(map_text(y).text, map_text(x).text) != 0)
+        return ls_graph_refuse(graph,
+                               "cannot add %s to %s; give the block a shortcut that changes the "
+                               "shape as its body does",
+                               map_text(y).text, map_text(x).text);
+    return ls_graph_add(graph, y, x);
+}
+
+#define FUNCTION(NAME, ...) \
+    case LS_LAYER_##NAME:   \
+        return ls_graph_function(graph, LS_FUNCTION_##NAME, x);
+
+static ls_value *describe_layer(ls_graph *graph, const char *name, const ls_layer_settings *layer,
+                                bool head, ls_value *x) {
+    ls_window window = {(int32_t)layer->kernel, (int32_t)layer->stride, (int32_t)layer->padding};
+    ls_layer weighted = {.outputs = (int32_t)layer->outputs, .window = window, .bias = layer->bias};
     switch (layer->kind) {
+        LS_FUNCTIONS(FUNCTION)
     case LS_LAYER_FLATTEN:
-        return ls_graph_flatten(graph, at.name, x);
+        return flatten(graph, x);
     case LS_LAYER_LINEAR:
-        return ls_graph_linear(
-            graph, at.name, x,
-            (ls_linear_layer){.outputs = outputs, .bias = layer->bias, .head = at.head});
-    case LS_LAYER_RELU:
-        return ls_graph_add(graph, at.name, x, none, true);
+        if (!is_flat(x))
+            return ls_graph_refuse(
+                graph,
+                "linear needs a flat input, not %s; put flatten or global_avg_pool before it",
+                map_text(x).text);
+        weighted.head = head;
+        return ls_layer_linear(graph, name, x, weighted);
     case LS_LAYER_DROPOUT:
         return ls_graph_dropout(graph, x, (float)layer->drop);
     case LS_LAYER_CONV:
-        return ls_graph_conv(
-            graph, at.name, x,
-            (ls_conv_layer){.outputs = outputs, .window = window_of(layer), .bias = layer->bias});
+        return ls_layer_conv(graph, name, x, weighted);
     case LS_LAYER_BATCH_NORM:
-        return ls_graph_norm(graph, at.name, x, none, at.relu);
+        return ls_layer_norm(graph, name, x);
     case LS_LAYER_MAX_POOL:
-        return ls_graph_max_pool(graph, at.name, x, window_of(layer));
+        return ls_graph_max_pool(graph, x, window);
     case LS_LAYER_AVG_POOL:
-        return ls_graph_avg_pool(graph, at.name, x, window_of(layer));
     case LS_LAYER_GLOBAL_AVG_POOL:
-        return ls_graph_avg_pool(graph, at.name, x, (ls_window){0});
-    case LS_LAYER_RESIDUAL: {
-        ls_value y =
-            describe_list(graph, ls_graph_name(graph, at.name, "body").text, layer->body, x);
-        x = describe_list(graph, ls_graph_name(graph, at.name, "shortcut").text, layer->shortcut,
-                          x);
-        return ls_graph_add(graph, at.name, y, x, at.relu);
-    }
-    }
-    return none;
-}
-
-// NOLINTNEXTLINE(misc-no-recursion): see describe_layer
-static ls_value describe_list(ls_graph *graph, const char *scope, ls_layer_list list, ls_value x) {
-    for (int i = 0; i < list.count; i++) {
-        const ls_layer_settings *layer = &list.items[i];
-        ls_name name = ls_graph_numbered(graph, scope, i);
-        bool last = i + 1 == list.count;
-        place at = {.name = name.text,
-                    .relu = !last && absorbs_relu(layer) && layer[1].kind == LS_LAYER_RELU,
-                    .head = last && !*scope};
-        x = describe_layer(graph, layer, at, x);
-        i += at.relu;
+        return ls_graph_avg_pool(graph, x, window);
+    case LS_LAYER_RESIDUAL:
+        return residual(graph, name, layer, x);
+    case LS_LAYER_KINDS:
+        break;
     }
     return x;
 }
 
-ls_value ls_network_sequential(ls_graph *graph, const ls_network *network, ls_value images) {
-    ls_value x = describe_list(graph, "", network->settings->layers, images);
-    if (x.shape.h != 1 || x.shape.w != 1)
+static ls_value *describe_list(ls_graph *graph, const char *scope, ls_layer_list list,
+                               ls_value *x) {
+    const char *outer = graph->layer;
+    for (int i = 0; i < list.count; i++) {
+        ls_name name = ls_layer_numbered(graph, scope, i);
+        graph->layer = name.text;
+        x = describe_layer(graph, name.text, &list.items[i], i + 1 == list.count && !*scope, x);
+        graph->layer = outer;
+    }
+    return x;
+}
+
+ls_value *ls_network_sequential(ls_graph *graph, const ls_network *network, ls_value *images) {
+    ls_value *x = describe_list(graph, "", network->settings->layers, images);
+    if (!is_flat(x))
         return ls_graph_refuse(
-            graph,
-            "the last layer gives %d channels of %d x %d, not one score a class; "
-            "end with flatten and linear",
-            x.shape.c, x.shape.h, x.shape.w);
-    if (network->settings->classes && x.shape.c != network->classes)
+            graph, "the last layer gives %s, not one score a class; end with flatten and linear",
+            map_text(x).text);
+    if (network->settings->classes && ls_value_width(x) != network->classes)
         return ls_graph_refuse(graph, "classes is %d, but the last layer has %d outputs",
-                               network->classes, x.shape.c);
+                               network->classes, ls_value_width(x));
     return x;
 }

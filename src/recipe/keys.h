@@ -75,7 +75,7 @@ typedef struct ls_key {
 #define LS_KEYS(table) .keys = (table), .count = LS_COUNT(table)
 
 enum {
-    LS_LAYER_VARIANTS = LS_LAYER_RESIDUAL + 1,
+    LS_LAYER_VARIANTS = LS_LAYER_KINDS,
     LS_TRANSFORM_VARIANTS = LS_TRANSFORM_RANDOM_FLIP + 1,
 };
 #define LS_LAYER_KEYS LS_KEYS(ls_layer_keys), .item_size = sizeof(ls_layer_settings)

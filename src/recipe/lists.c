@@ -11,6 +11,8 @@ static const ls_range share = {1e-30, 1, "above 0 and at most 1"};
 #define LAYER(word, kind, member) LS_KEY(word, kind, ls_layer_settings, member)
 #define TRANSFORM(word, kind, member) LS_KEY(word, kind, ls_transform_settings, member)
 #define VARIANT(word) .name = (word), .type = LS_KEY_SECTION
+#define FUNCTION(NAME, word, module, ...) \
+    [LS_LAYER_##NAME] = {VARIANT(#word), .help = "`nn." module "`."},
 
 static const ls_key linear_keys[] = {
     {LAYER("out", INTEGER, outputs), .required = true, .range = &outputs},
@@ -50,7 +52,6 @@ static const ls_key residual_keys[] = {
 const ls_key ls_layer_keys[] = {
     [LS_LAYER_FLATTEN] = {VARIANT("flatten"), .help = "`nn.Flatten`."},
     [LS_LAYER_LINEAR] = {VARIANT("linear"), LS_KEYS(linear_keys), .help = "`nn.Linear`."},
-    [LS_LAYER_RELU] = {VARIANT("relu"), .help = "`nn.ReLU`."},
     [LS_LAYER_DROPOUT] = {VARIANT("dropout"), LS_KEYS(dropout_keys), .help = "`nn.Dropout`."},
     [LS_LAYER_CONV] = {VARIANT("conv"), LS_KEYS(conv_keys),
                        .help = "`nn.Conv2d`, with a square kernel."},
@@ -66,7 +67,7 @@ const ls_key ls_layer_keys[] = {
          .help =
              "`body(x) + shortcut(x)`, both lists of layers. Without a "
              "shortcut it is `body(x) + x`. Its tensors are named `N.body.0.weight` and so on."},
-};
+    LS_FUNCTIONS(FUNCTION)};
 
 #define SIZE TRANSFORM("size", SIZE, height), .required = true, .range = &side
 

@@ -40,26 +40,60 @@ static void input(ls_trial *trial) {
     }
 }
 
-#define POINTWISE(size, rectify) .op.pointwise = {size, rectify}
+#define SUM(size) .op.pointwise = {size, LS_IDENTITY}
+#define FUNCTION(size, NAME) .op.pointwise = {size, LS_FUNCTION_##NAME}
 
 static const ls_case add_cases[] = {
-    {"sum", POINTWISE(1024, false), .flags = WITH_B},
-    {"sum and ReLU", POINTWISE(70003, true), .flags = WITH_B},
-    {"ReLU", POINTWISE(517, true)},
-    {"copy", POINTWISE(29, false)},
-    {"zero", POINTWISE(4101, false), .flags = NO_A},
-    {"one element", POINTWISE(1, false), .flags = WITH_B},
-    {"sum in place", POINTWISE(4101, false), .flags = WITH_B | IN_PLACE},
-    {"ReLU in place", POINTWISE(45, true), .flags = IN_PLACE},
-    {"not finite", POINTWISE(77, true), .flags = WITH_B | NOT_FINITE},
-    {"ReLU, not finite", POINTWISE(77, true), .flags = NOT_FINITE},
-    {"beyond fp16", POINTWISE(200, false), .flags = WITH_B | HUGE_VALUES},
-    {"below fp16", POINTWISE(200, false), .flags = WITH_B | TINY_VALUES},
+    {"sum", SUM(1024), .flags = WITH_B},
+    {"sum and ReLU", FUNCTION(70003, RELU), .flags = WITH_B},
+    {"ReLU", FUNCTION(517, RELU)},
+    {"copy", SUM(29)},
+    {"zero", SUM(4101), .flags = NO_A},
+    {"one element", SUM(1), .flags = WITH_B},
+    {"sum in place", SUM(4101), .flags = WITH_B | IN_PLACE},
+    {"ReLU in place", FUNCTION(45, RELU), .flags = IN_PLACE},
+    {"not finite", FUNCTION(77, RELU), .flags = WITH_B | NOT_FINITE},
+    {"ReLU, not finite", FUNCTION(77, RELU), .flags = NOT_FINITE},
+    {"beyond fp16", SUM(200), .flags = WITH_B | HUGE_VALUES},
+    {"below fp16", SUM(200), .flags = WITH_B | TINY_VALUES},
+    {"tanh", FUNCTION(517, TANH)},
+    {"tanh, not finite", FUNCTION(77, TANH), .flags = NOT_FINITE},
+    {"SiLU", FUNCTION(517, SILU)},
+    {"SiLU, far out", FUNCTION(200, SILU), .flags = HUGE_VALUES},
 };
 
 static ls_value *pointwise_result(ls_trial *trial) {
     int over = trial->flags & IN_PLACE ? LS_POINTWISE_A : LS_POINTWISE_Y;
     return ls_trial_overwrite(trial, LS_POINTWISE_Y, over, "Y", trial->op.pointwise.count);
+}
+
+static ls_value function_of(ls_function function, double x) {
+    switch (function) {
+    case LS_FUNCTION_RELU:
+        return ls_relu(ls_exact(x));
+    case LS_FUNCTION_TANH:
+        return ls_tanh(ls_exact(x));
+    case LS_FUNCTION_SILU:
+        return ls_times(ls_exact(x), ls_sigmoid(x));
+    case LS_IDENTITY:
+        break;
+    }
+    return ls_exact(x);
+}
+
+static ls_value gradient_of(ls_function function, double dy, double v) {
+    switch (function) {
+    case LS_FUNCTION_RELU:
+        return ls_exact(v <= 0.0 ? 0.0 : dy);
+    case LS_FUNCTION_TANH:
+        return ls_times(ls_exact(dy), ls_tanh_slope(ls_exact(v)));
+    case LS_FUNCTION_SILU:
+        return ls_times(ls_times(ls_exact(dy), ls_sigmoid(v)),
+                        ls_plus(ls_exact(1), ls_times(ls_exact(v), ls_sigmoid(-v))));
+    case LS_IDENTITY:
+        break;
+    }
+    return ls_exact(dy);
 }
 
 /* One addition has one right answer, so this also pins down rounding to nearest even. */
@@ -69,19 +103,20 @@ static void add(ls_trial *trial) {
     double *b = trial->flags & WITH_B ? input_numbers(trial, LS_POINTWISE_B, op->count) : NULL;
     ls_value *y = pointwise_result(trial);
     for (int64_t i = 0; a && i < op->count; i++) {
-        ls_value sum = ls_exact(b ? a[i] + b[i] : a[i]);
-        y[i] = op->relu ? ls_relu(sum) : sum;
+        y[i] = function_of(op->function, b ? a[i] + b[i] : a[i]);
     }
 }
 
-static const ls_case relu_backward_cases[] = {
-    {"large", POINTWISE(70003, false)},
-    {"small", POINTWISE(5, false)},
-    {"in place", POINTWISE(1003, false), .flags = IN_PLACE},
-    {"not finite", POINTWISE(77, false), .flags = NOT_FINITE},
+static const ls_case function_backward_cases[] = {
+    {"large", FUNCTION(70003, RELU)},
+    {"small", FUNCTION(5, RELU)},
+    {"in place", FUNCTION(1003, RELU), .flags = IN_PLACE},
+    {"not finite", FUNCTION(77, RELU), .flags = NOT_FINITE},
+    {"tanh", FUNCTION(517, TANH)},
+    {"SiLU", FUNCTION(517, SILU)},
 };
 
-static void relu_backward(ls_trial *trial) {
+static void function_backward(ls_trial *trial) {
     int64_t count = trial->op.pointwise.count;
     double *gradient = input_numbers(trial, LS_POINTWISE_A, count);
     double *output = input_numbers(trial, LS_POINTWISE_B, count);
@@ -92,7 +127,7 @@ static void relu_backward(ls_trial *trial) {
     }
     ls_value *y = pointwise_result(trial);
     for (int64_t i = 0; i < count; i++)
-        y[i] = ls_exact(output[i] <= 0.0 ? 0.0 : gradient[i]);
+        y[i] = gradient_of(trial->op.pointwise.function, gradient[i], output[i]);
 }
 
 #define DROPOUT(rows, size, chance)            \
@@ -155,6 +190,6 @@ static void transpose(ls_trial *trial) {
 
 const ls_family ls_family_input = LS_FAMILY(input, input_cases);
 const ls_family ls_family_add = LS_FAMILY(add, add_cases);
-const ls_family ls_family_relu_backward = LS_FAMILY(relu_backward, relu_backward_cases);
+const ls_family ls_family_function_backward = LS_FAMILY(function_backward, function_backward_cases);
 const ls_family ls_family_dropout = LS_FAMILY(dropout, dropout_cases);
 const ls_family ls_family_transpose = LS_FAMILY(transpose, transpose_cases);

@@ -72,7 +72,7 @@ typedef struct ls_family {
 
 extern const ls_family ls_family_input, ls_family_conv, ls_family_matmul, ls_family_column_sum,
     ls_family_norm, ls_family_norm_again, ls_family_norm_backward, ls_family_add,
-    ls_family_relu_backward, ls_family_dropout, ls_family_transpose, ls_family_max_pool,
+    ls_family_function_backward, ls_family_dropout, ls_family_transpose, ls_family_max_pool,
     ls_family_max_pool_backward, ls_family_avg_pool, ls_family_avg_pool_backward, ls_family_loss,
     ls_family_measure, ls_family_decide, ls_family_update, ls_family_track, ls_family_wire,
     ls_family_gather, ls_family_scatter, ls_family_lstm, ls_family_gate, ls_family_attend,

@@ -43,6 +43,8 @@ LAYERS = {
     "flatten": lambda _, x: nn.Flatten(),
     "linear": _linear,
     "relu": lambda _, x: nn.ReLU(),
+    "tanh": lambda _, x: nn.Tanh(),
+    "silu": lambda _, x: nn.SiLU(),
     "dropout": lambda drop, x: nn.Dropout(drop),
     "conv": _conv,
     "batch_norm": lambda _, x: (nn.BatchNorm2d if x.ndim == 4 else nn.BatchNorm1d)(x.shape[1]),

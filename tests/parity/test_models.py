@@ -50,12 +50,23 @@ POOLED = trials.sequential(
     "relu",
     {"linear": CLASSES},
 )
+SMOOTH = trials.sequential(
+    conv(8, 3, padding=1),
+    "silu",
+    {"residual": {"body": [conv(8, 3, padding=1, bias=False), "batch_norm", "tanh"]}},
+    "tanh",
+    {"residual": {"body": [conv(8, 1)]}},
+    "silu",
+    "flatten",
+    {"linear": CLASSES},
+)
 RESNET18 = {"name": "resnet18", "classes": CLASSES}
 
 # name: the model, one sample's height, width and channels, and the precisions
 MODELS = {
     "every-layer": (EVERY_LAYER, (12, 16, 3), PRECISIONS),
     "pooled": (POOLED, (13, 10, 5), PRECISIONS),
+    "smooth": (SMOOTH, (6, 5, 3), PRECISIONS),
     "resnet18": (RESNET18, (24, 36, 3), PRECISIONS),
     "resnet50": ({"name": "resnet50", "classes": CLASSES}, (24, 36, 3), PRECISIONS),
     "resnet18-small-stem": ({**RESNET18, "stem": "small", "in_channels": 5}, (10, 8, 5), ["fp32"]),

@@ -3,6 +3,7 @@
  * sanitizer also sees any operand that overruns. */
 #include "../support/unit.h"
 
+#include "../../src/models/layers.h"
 #include "lockstep/model.h"
 #include "lockstep/random.h"
 #include "lockstep/recipe.h"
@@ -38,7 +39,6 @@ static bench open_bench(const ls_parameters *parameters) {
     void **base = b.spaces.base;
     for (const ls_parameter *p = parameters->items; p < parameters->items + parameters->count; p++)
         ls_parameter_initialise(p, 1, (float *)base[LS_SPACE_WEIGHTS] + p->offset);
-    memcpy(base[LS_SPACE_NARROW], base[LS_SPACE_WEIGHTS], b.sizes[LS_SPACE_WEIGHTS]);
     for (int64_t i = 0; i < parameters->statistics; i++)
         ((float *)base[LS_SPACE_RUNNING])[i] = 0.5F;
     for (uint32_t i = 0; i < ENTRIES; i++) {
@@ -110,60 +110,76 @@ static int check_alike(const ls_parameters *parameters, ls_plan *keeping, ls_pla
 }
 
 /* Any earlier value may feed any layer, once or twice, and some feed none. */
-static ls_value random_layer(ls_graph *graph, const ls_value *values, uint32_t count,
-                             uint64_t seed) {
+static ls_value *random_layer(ls_graph *graph, ls_value **values, uint32_t count, uint64_t seed) {
     ls_random_words draw = ls_random((ls_random_key){.seed = seed}, count);
-    ls_name name = ls_graph_numbered(graph, "", (int)count);
-    ls_value x = values[count - 1 - ls_random_below(draw.word[0], (uint32_t)ls_min(count, 2))];
-    ls_value other =
-        draw.word[1] % 3 ? values[ls_random_below(draw.word[1], count)] : (ls_value){0};
-    bool relu = draw.word[2] % 4 != 0;
-    switch (ls_random_below(draw.word[3], 10)) {
+    ls_name name = ls_layer_numbered(graph, "", (int)count);
+    ls_value *x = values[count - 1 - ls_random_below(draw.word[0], (uint32_t)ls_min(count, 2))];
+    switch (ls_random_below(draw.word[3], 11)) {
     case 0:
-        return ls_graph_max_pool(graph, name.text, x, (ls_window){3, 1, 1});
+        return ls_graph_max_pool(graph, x, (ls_window){3, 1, 1});
     case 1:
         return ls_graph_dropout(graph, x, 0.25F);
     case 2:
+        return ls_graph_permute(graph, x, (int[]){0, 2, 1, 3});
     case 3:
-        return ls_graph_add(graph, name.text, x, other, relu);
     case 4:
+        return ls_layer_conv(graph, name.text, x,
+                             (ls_layer){ls_value_width(x), {1, 1, 0}, .bias = draw.word[2] % 2});
     case 5:
-        return ls_graph_conv(graph, name.text, x,
-                             (ls_conv_layer){x.shape.c, {1, 1, 0}, .bias = relu});
+    case 6:
+        break;
     default:
-        return ls_graph_norm(graph, name.text, x, other, relu);
+        x = ls_layer_norm(graph, name.text, x);
     }
+    if (draw.word[1] % 3)
+        x = ls_graph_add(graph, x, values[ls_random_below(draw.word[1], count)]);
+    static const ls_function functions[] = {LS_FUNCTION_RELU, LS_FUNCTION_RELU, LS_FUNCTION_TANH,
+                                            LS_FUNCTION_SILU};
+    uint32_t choice = ls_random_below(draw.word[2], LS_COUNT(functions) + 1);
+    return choice < LS_COUNT(functions) ? ls_graph_function(graph, functions[choice], x) : x;
 }
 
-static ls_plan *random_plan(ls_parameters *parameters, uint64_t seed, bool recompute) {
+static ls_plan *classify(ls_graph *graph, ls_value *x) {
+    ls_error error;
+    x = ls_graph_reshape(graph, x, LS_SHAPE(SAMPLES, ls_value_elements(x) / SAMPLES));
+    graph->output = ls_layer_linear(graph, "head", x, (ls_layer){.outputs = 4});
+    ls_graph_loss(graph, graph->output, (ls_loss){0});
+    ls_plan *plan = ls_graph_compile(graph, &error);
+    assert_ok(plan, error);
+    return plan;
+}
+
+static ls_graph *open_graph(ls_parameters *parameters, bool recompute) {
     ls_error error;
     ls_graph_options options = {.samples = SAMPLES, .recompute = recompute};
     ls_graph *graph = ls_graph_create(parameters, options, &error);
     assert_ok(graph, error);
+    return graph;
+}
+
+static void place_parameters(ls_parameters *parameters, ls_plan *first) {
+    ls_error error;
+    assert_ok(ls_parameters_place(parameters, first->finished, &error), error);
+    ls_plan_destroy(first);
+}
+
+static ls_plan *random_plan(ls_parameters *parameters, uint64_t seed, bool recompute) {
+    ls_graph *graph = open_graph(parameters, recompute);
     int32_t channels = seed % 2 ? 16 : 5;
-    ls_value values[MOST_VALUES] = {
-        ls_graph_images(graph, (ls_sample_shape){4, 3, channels, LS_U8}, channels)};
+    ls_value *values[MOST_VALUES] = {
+        ls_graph_images(graph, (ls_sample_shape){3, 3, channels, LS_U8}, channels)};
     uint32_t count = 1;
     for (; count < 2 + seed % (MOST_VALUES - 1); count++)
         values[count] = random_layer(graph, values, count, seed);
-    ls_value logits =
-        ls_graph_linear(graph, "head", ls_graph_flatten(graph, "flat", values[count - 1]),
-                        (ls_linear_layer){.outputs = 4});
-    ls_graph_loss(graph, logits, (ls_loss_layer){0});
-    ls_plan *plan = ls_graph_compile(graph, logits, &error);
-    assert_ok(plan, error);
-    return plan;
+    return classify(graph, values[count - 1]);
 }
 
 static void random_graphs_give_the_same_bits(void **state) {
     (void)state;
     int added = 0;
     for (uint64_t seed = 0; seed < 200; seed++) {
-        ls_error error;
         ls_parameters parameters = {0};
-        ls_plan *first = random_plan(&parameters, seed, false);
-        assert_ok(ls_parameters_place(&parameters, first->finished, &error), error);
-        ls_plan_destroy(first);
+        place_parameters(&parameters, random_plan(&parameters, seed, false));
         for (int i = 0; seed % 3 == 0 && i < parameters.count; i++)
             if (ls_random((ls_random_key){.seed = seed, .stream = 1}, (uint32_t)i).word[0] % 2)
                 parameters.items[i].trains_from = LS_NEVER;
@@ -172,6 +188,102 @@ static void random_graphs_give_the_same_bits(void **state) {
         ls_parameters_clear(&parameters);
     }
     assert_true(added > 200);
+}
+
+static ls_value *table(ls_graph *graph, const char *name, int64_t rows, int64_t width) {
+    ls_parameter like = {.tensor = {.name = (char *)name, .rank = 2, .shape = {rows, width}},
+                         .fill = LS_FILL_UNIFORM,
+                         .spread = 0.5F};
+    return ls_graph_parameter(graph, like, graph->options.type);
+}
+
+/* What no built-in model has: layers that share a filter and a norm, a table that is both a weight
+ * and a term of a sum, half of a weight, a permuted one, and overlapping slices. */
+static ls_plan *tied_plan(ls_parameters *parameters) {
+    ls_graph *graph = open_graph(parameters, false);
+    ls_value *x = ls_graph_images(graph, (ls_sample_shape){2, 4, 4, LS_U8}, 4);
+    for (int i = 0; i < 2; i++) {
+        x = ls_layer_conv(graph, "conv", x, (ls_layer){4, {3, 1, 1}, .bias = true});
+        x = ls_graph_function(graph, LS_FUNCTION_TANH, ls_layer_norm(graph, "norm", x));
+    }
+    x = ls_graph_reshape(graph, ls_graph_permute(graph, x, (int[]){3, 0, 2, 1}), LS_SHAPE(12, 8));
+    ls_value *tied = table(graph, "tied", 12, 8);
+    x = ls_graph_function(graph, LS_FUNCTION_SILU, ls_graph_add(graph, x, tied));
+    x = ls_graph_linear(graph, x, tied, NULL);
+    x = ls_graph_linear(graph, x, ls_graph_slice(graph, table(graph, "halves", 16, 12), 8, 8),
+                        NULL);
+    x = ls_graph_linear(graph, x,
+                        ls_graph_permute(graph, table(graph, "turned", 8, 4), (int[]){1, 0}), NULL);
+    return classify(
+        graph, ls_graph_add(graph, ls_graph_slice(graph, x, 0, 9), ls_graph_slice(graph, x, 3, 9)));
+}
+
+static double loss_with(bench *b, const ls_parameters *parameters, const ls_plan *plan,
+                        float *weight, float value) {
+    *weight = value;
+    run(b, parameters, plan, true);
+    return ((const ls_totals *)b->spaces.base[LS_SPACE_TOTALS])->loss;
+}
+
+static void gradients_of_views_and_tied_weights_are_the_slopes_of_the_loss(void **state) {
+    (void)state;
+    const float step = 1e-2F;
+    ls_parameters parameters = {0};
+    place_parameters(&parameters, tied_plan(&parameters));
+    ls_plan *plan = tied_plan(&parameters);
+    bench b = open_bench(&parameters);
+    float *weights = b.spaces.base[LS_SPACE_WEIGHTS];
+    int steep = 0;
+    for (int64_t i = 0; i < parameters.elements; i++) {
+        float weight = weights[i];
+        double slope = (loss_with(&b, &parameters, plan, &weights[i], weight + step) -
+                        loss_with(&b, &parameters, plan, &weights[i], weight - step)) /
+                       (2 * step);
+        loss_with(&b, &parameters, plan, &weights[i], weight);
+        float gradient = ((const float *)b.spaces.base[LS_SPACE_GRADS])[i];
+        assert_true(fabs(gradient - slope) <= 1e-3 + 1e-2 * fabs(slope));
+        steep += fabs(slope) > 1e-2;
+    }
+    assert_true(steep > 300);
+    close_bench(&b);
+    ls_plan_destroy(plan);
+    ls_parameters_clear(&parameters);
+}
+
+static void every_permutation_is_put_in_order(void **state) {
+    (void)state;
+    ls_parameters none = {0};
+    bench b = open_bench(&none);
+    const uint8_t *pixels = b.spaces.base[LS_SPACE_IMAGES];
+    for (int code = 0; code < 256; code++) {
+        int order[] = {code & 3, code >> 2 & 3, code >> 4 & 3, code >> 6};
+        if ((1 << order[0] | 1 << order[1] | 1 << order[2] | 1 << order[3]) != 15)
+            continue;
+        ls_error error;
+        ls_graph *graph = open_graph(&none, false);
+        ls_value *images = ls_graph_images(graph, (ls_sample_shape){2, 4, 5, LS_U8}, 5);
+        graph->output = ls_graph_permute(graph, images, order);
+        ls_value view = *graph->output;
+        ls_plan *plan = ls_graph_compile(graph, &error);
+        assert_ok(plan, error);
+        b.spaces.base[LS_SPACE_ARENA] = room(plan->arena, 0);
+        ls_launch *launches = ls_plan_bind(plan, &b.spaces, &error);
+        ls_executor executor = {.device = b.device};
+        assert_ok(launches && ls_executor_prepare(&executor, launches, plan->count, &error) &&
+                      ls_executor_run(&executor, launches, plan->count, &error),
+                  error);
+        const float *y = ls_plan_resolve(plan, &b.spaces, plan->output);
+        for (int64_t i = 0; i < ls_value_elements(&view); i++) {
+            int64_t at = 0;
+            for (int64_t d = 3, rest = i; d >= 0; rest /= view.shape.size[d--])
+                at += rest % view.shape.size[d] * view.stride[d];
+            assert_int_equal(lroundf(y[i] * 100), pixels[at] + 1);
+        }
+        free(launches);
+        free(b.spaces.base[LS_SPACE_ARENA]);
+        ls_plan_destroy(plan);
+    }
+    close_bench(&b);
 }
 
 static int check_model(const char *text, ls_model_options options) {
@@ -242,6 +354,8 @@ static void first_weights_are_what_they_always_were(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_graphs_give_the_same_bits),
+        cmocka_unit_test(gradients_of_views_and_tied_weights_are_the_slopes_of_the_loss),
+        cmocka_unit_test(every_permutation_is_put_in_order),
         cmocka_unit_test(captioners_give_the_same_bits),
         cmocka_unit_test(a_captioner_with_its_encoder_gives_the_same_bits),
         cmocka_unit_test(first_weights_are_what_they_always_were),

@@ -1,5 +1,5 @@
 /* The ops that make each element from the elements in one place. */
-#include "vector.h"
+#include "activation.h"
 
 #include "lockstep/random.h"
 
@@ -65,6 +65,28 @@ static void input(const ls_cpu_call *call) {
 
 const ls_cpu_routine IN_SET(input) = {.run = input, .workspace = input_workspace};
 
+/* The subtractions make a vector of a number. */
+#define WHERE(condition, then, otherwise) \
+    vec_select(condition, (then) - (vec){0}, (otherwise) - (vec){0})
+#define TANH vec_tanh
+#define SIGMOID vec_sigmoid
+
+ALWAYS_INLINE vec function_of(ls_function function, vec x) {
+    switch (function) {
+        LS_FUNCTIONS(LS_FUNCTION_CASE)
+    default:
+        return x;
+    }
+}
+
+ALWAYS_INLINE vec gradient_of(ls_function function, vec dy, vec v) {
+    switch (function) {
+        LS_FUNCTIONS(LS_GRADIENT_CASE)
+    default:
+        return dy;
+    }
+}
+
 static void pointwise_range(const void *job, ls_cpu_range vectors) {
     const ls_op op = *(const ls_op *)job;
     ls_cpu_range range = range_elements(vectors, op.pointwise.count);
@@ -75,10 +97,10 @@ static void pointwise_range(const void *job, ls_cpu_range vectors) {
             y = vec_load(op.arg[LS_POINTWISE_A], op.type, at, left);
         if (op.arg[LS_POINTWISE_B]) {
             vec b = vec_load(op.arg[LS_POINTWISE_B], op.type, at, left);
-            y = op.kind == LS_OP_ADD ? y + b : vec_keep(vec_passes_relu(b), y);
+            y = op.kind == LS_OP_ADD ? y + b : gradient_of(op.pointwise.function, y, b);
         }
-        if (op.kind == LS_OP_ADD && op.pointwise.relu)
-            y = vec_keep(vec_passes_relu(y), y);
+        if (op.kind == LS_OP_ADD)
+            y = function_of(op.pointwise.function, y);
         vec_store(op.arg[LS_POINTWISE_Y], op.type, at, left, y);
     }
 }

@@ -1,10 +1,8 @@
 /* The memory planner. Buffers are placed largest first, each in the lowest gap that the buffers
  * live at the same time leave. */
-#include "lockstep/plan.h"
+#include "passes.h"
 
 #include "lockstep/memory.h"
-
-#include <stdlib.h>
 
 enum { ALIGNMENT = 256 };
 
@@ -45,4 +43,10 @@ bool ls_buffers_place(ls_buffer *buffers, int count, size_t *arena, ls_error *er
     }
     free(order);
     return true;
+}
+
+void ls_graph_place(ls_graph *graph) {
+    ls_plan *plan = graph->plan;
+    graph->failed =
+        !ls_buffers_place(plan->buffers, plan->buffer_count, &plan->arena, &graph->error);
 }

@@ -1,0 +1,70 @@
+#include "layers.h"
+
+#include <math.h>
+#include <stdio.h>
+
+ls_name ls_layer_name(ls_graph *graph, const char *scope, const char *part) {
+    ls_name name;
+    int length = snprintf(name.text, sizeof name.text, "%s%s%s", scope, *scope ? "." : "", part);
+    if (length >= (int)sizeof name.text)
+        ls_graph_refuse(graph, "%s is nested too deeply", scope);
+    return name;
+}
+
+ls_name ls_layer_numbered(ls_graph *graph, const char *scope, int number) {
+    char part[16];
+    snprintf(part, sizeof part, "%d", number);
+    return ls_layer_name(graph, scope, part);
+}
+
+static ls_value *declare(ls_graph *graph, const char *name, const char *part, ls_parameter like,
+                         ls_dtype type) {
+    ls_name whole = ls_layer_name(graph, name, part);
+    like.tensor.name = whole.text;
+    return ls_graph_parameter(graph, like, type);
+}
+
+ls_affine ls_layer_affine(ls_graph *graph, const char *name, int32_t inputs, ls_layer layer) {
+    int32_t kernel = layer.window.kernel;
+    double taps = kernel ? (double)kernel * kernel : 1;
+    ls_parameter bias = {.tensor = {.rank = 1, .shape = {layer.outputs}},
+                         .fill = LS_FILL_UNIFORM,
+                         .spread = (float)(1 / sqrt(inputs * taps)),
+                         .head = layer.head};
+    ls_parameter weight = bias;
+    weight.tensor =
+        (ls_tensor){.rank = kernel ? 4 : 2, .shape = {layer.outputs, inputs, kernel, kernel}};
+    if (layer.fan_out_normal) {
+        weight.fill = LS_FILL_NORMAL;
+        weight.spread = (float)sqrt(2.0 / (layer.outputs * taps));
+    }
+    ls_affine affine = {.weight = declare(graph, name, "weight", weight, graph->options.type)};
+    if (layer.bias)
+        affine.bias = declare(graph, name, "bias", bias, LS_F32);
+    return affine;
+}
+
+ls_value *ls_layer_conv(ls_graph *graph, const char *name, ls_value *x, ls_layer layer) {
+    ls_affine affine = ls_layer_affine(graph, name, ls_value_width(x), layer);
+    return ls_graph_conv(graph, x, affine.weight, affine.bias, layer.window);
+}
+
+ls_value *ls_layer_linear(ls_graph *graph, const char *name, ls_value *x, ls_layer layer) {
+    ls_affine affine = ls_layer_affine(graph, name, ls_value_width(x), layer);
+    return ls_graph_linear(graph, x, affine.weight, affine.bias);
+}
+
+ls_value *ls_layer_norm(ls_graph *graph, const char *name, ls_value *x) {
+    ls_parameter like = {.tensor = {.rank = 1, .shape = {ls_value_width(x)}}, .spread = 1};
+    ls_value *gamma = declare(graph, name, "weight", like, LS_F32);
+    like.spread = 0;
+    return ls_graph_norm(graph, name, x, gamma, declare(graph, name, "bias", like, LS_F32));
+}
+
+ls_value *ls_layer_embedding(ls_graph *graph, const char *name, int32_t tokens, int32_t vocabulary,
+                             int32_t width) {
+    ls_parameter table = {
+        .tensor = {.rank = 2, .shape = {vocabulary, width}}, .fill = LS_FILL_NORMAL, .spread = 1};
+    return ls_graph_gather(graph, declare(graph, name, "weight", table, graph->options.type),
+                           LS_SPACE_WORDS, tokens);
+}

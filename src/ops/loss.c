@@ -1,0 +1,27 @@
+#include "table.h"
+
+void ls_graph_loss(ls_graph *graph, ls_value *logits, ls_loss loss) {
+    ls_node node = {.op = {.kind = LS_OP_LOSS,
+                           .type = logits->type,
+                           .loss = {.rows = (int32_t)ls_value_rows(logits),
+                                    .classes = ls_value_width(logits),
+                                    .smoothing = loss.smoothing,
+                                    .alpha = loss.alpha,
+                                    .temperature = loss.temperature}},
+                    .in = {[LS_LOSS_LOGITS] = logits,
+                           [LS_LOSS_TEACHER] = loss.teacher,
+                           [LS_LOSS_LABELS] = ls_graph_external(graph, LS_SPACE_LABELS, 0),
+                           [LS_LOSS_INPUT] = ls_graph_external(graph, LS_SPACE_INPUT, 0),
+                           [LS_LOSS_STATE] = ls_graph_external(graph, LS_SPACE_STATE, 0)},
+                    .out[LS_LOSS_TOTALS] = ls_graph_external(graph, LS_SPACE_TOTALS, 0)};
+    ls_graph_emit(graph, &node);
+}
+
+/* The forward kernel gives it. */
+static void gradient(ls_graph *graph, ls_node *node) {
+    ls_value *logits = node->in[LS_LOSS_LOGITS];
+    node->out[LS_LOSS_GRADIENT] = ls_graph_value(graph, logits->type, logits->shape);
+    ls_gradient_give(graph, logits, node->out[LS_LOSS_GRADIENT]);
+}
+
+const ls_operation ls_operation_loss = {.gradient = gradient, .loss = true};

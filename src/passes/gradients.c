@@ -1,0 +1,41 @@
+/* Derives backward: the nodes' gradients in reverse, from the losses to whatever trains. */
+#include "passes.h"
+
+#include "lockstep/gradient.h"
+
+static bool wants_gradients(const ls_node *node) {
+    for (int slot = 0; slot < LS_OP_ARGS; slot++)
+        if (ls_gradient_wanted(node->in[slot]))
+            return true;
+    return false;
+}
+
+static bool is_reached(const ls_node *node) {
+    for (int slot = 0; slot < LS_OP_ARGS; slot++)
+        if (ls_gradient_reached(node->out[slot]))
+            return true;
+    return ls_operation_of(node->op.kind)->loss;
+}
+
+void ls_graph_differentiate(ls_graph *graph) {
+    ls_nodes forward = ls_graph_take(graph);
+    for (int at = 0; at < forward.count; at++) {
+        const ls_node *node = &forward.items[at];
+        bool wants = wants_gradients(node);
+        for (int slot = 0; wants && slot < LS_OP_ARGS; slot++)
+            if (node->out[slot])
+                node->out[slot]->storage->wants_gradient = true;
+    }
+    for (int at = forward.count - 1; at >= 0 && !graph->failed; at--) {
+        ls_node *node = &forward.items[at];
+        if (wants_gradients(node) && is_reached(node))
+            ls_operation_of(node->op.kind)->gradient(graph, node);
+    }
+    ls_nodes backward = ls_graph_take(graph);
+    graph->nodes = forward;
+    for (int at = 0; at < backward.count; at++) {
+        backward.items[at].backward = true;
+        ls_graph_emit(graph, &backward.items[at]);
+    }
+    free(backward.items);
+}

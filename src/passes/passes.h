@@ -1,0 +1,15 @@
+/* Each changes a graph, and leaves any error in it. compile.c has their order. */
+#ifndef LOCKSTEP_PASSES_PASSES_H
+#define LOCKSTEP_PASSES_PASSES_H
+
+#include "lockstep/compile.h"
+#include "lockstep/operations.h"
+
+#include <stdlib.h>
+
+typedef void ls_graph_pass(ls_graph *graph);
+
+ls_graph_pass ls_graph_lay_out, ls_graph_fuse, ls_graph_differentiate, ls_graph_merge,
+    ls_graph_recompute, ls_graph_overwrite, ls_graph_lower, ls_graph_place;
+
+#endif

@@ -1,0 +1,245 @@
+/* What each pass makes of a small graph. test_graphs.c runs the results. */
+#include "../support/unit.h"
+
+#include "../../src/models/layers.h"
+#include "lockstep/compile.h"
+
+typedef ls_value *description(ls_graph *graph, ls_value *images);
+
+/* Holds the printed graph, or its backward alone, against `expected`. */
+static void check(description *describe, const char *pass, const char *expected) {
+    ls_error error;
+    ls_parameters parameters = {0};
+    ls_graph_options options = {.samples = 2, .recompute = true};
+    ls_graph *graph = ls_graph_create(&parameters, options, &error);
+    assert_ok(graph, error);
+    graph->output = describe(graph, ls_graph_images(graph, (ls_sample_shape){1, 3, 8, LS_U8}, 8));
+    ls_graph_loss(graph, graph->output, (ls_loss){0});
+    assert_ok(ls_graph_run_passes(graph, pass, &error), error);
+    char *text = NULL;
+    size_t size;
+    FILE *stream = open_memstream(&text, &size);
+    assert_non_null(stream);
+    ls_graph_print(graph, stream);
+    assert_int_equal(fclose(stream), 0);
+    const char *from = strstr(text, *expected == 'b' ? "backward\n" : "forward\n");
+    assert_non_null(from);
+    assert_string_equal(from, expected);
+    free(text);
+    ls_graph_destroy(graph);
+    ls_parameters_clear(&parameters);
+}
+
+static ls_value *linear(ls_graph *graph, const char *name, ls_value *x) {
+    return ls_layer_linear(graph, name, x, (ls_layer){.outputs = 8});
+}
+
+static ls_value *relu(ls_graph *graph, ls_value *x) {
+    return ls_graph_function(graph, LS_FUNCTION_RELU, x);
+}
+
+static ls_value *views(ls_graph *graph, ls_value *x) {
+    x = ls_graph_permute(graph, ls_graph_slice(graph, x, 1, 1), (int[]){1, 0, 2, 3});
+    return relu(graph, ls_graph_permute(graph, relu(graph, x), (int[]){0, 1, 3, 2}));
+}
+
+static ls_value *block(ls_graph *graph, ls_value *x) {
+    x = relu(graph, ls_layer_norm(graph, "a", x));
+    ls_value *y = ls_layer_norm(graph, "c", linear(graph, "b", x));
+    return linear(graph, "d", relu(graph, ls_graph_add(graph, y, x)));
+}
+
+static ls_value *unfusable(ls_graph *graph, ls_value *x) {
+    x = ls_layer_norm(graph, "a", x);
+    return ls_graph_function(graph, LS_FUNCTION_SILU, ls_graph_add(graph, relu(graph, x), x));
+}
+
+/* Each row of h is made from the one before. */
+static ls_value *recurrence(ls_graph *graph, ls_value *x) {
+    ls_value *h = ls_graph_empty(graph, LS_SHAPE(3, 8));
+    ls_value *weight = ls_layer_affine(graph, "w", 8, (ls_layer){.outputs = 8}).weight;
+    x = ls_graph_reshape(graph, x, LS_SHAPE(6, 8));
+    ls_graph_copy(graph, ls_graph_slice(graph, h, 0, 1), ls_graph_slice(graph, x, 0, 1));
+    for (int t = 0; t < 2; t++)
+        ls_graph_linear_into(graph, ls_graph_slice(graph, h, t + 1, 1),
+                             ls_graph_slice(graph, h, t, 1), weight, NULL, false);
+    return ls_graph_function(graph, LS_FUNCTION_TANH, h);
+}
+
+static void layouts_copy_only_what_is_out_of_order(void **state) {
+    (void)state;
+    check(views, "model",
+          "forward\n"
+          "  %0[2,1,3,8] = input(images, affine)\n"
+          "  %3[1,1,3,8] = add.relu(%0+24[1,1,3,8])\n"
+          "  %4[1,1,8,3] = add.relu(%3[1,1,8,3]{24,24,1,8})\n"
+          "  totals = loss(%4, labels, step, state)\n");
+    check(views, "layouts",
+          "forward\n"
+          "  %0[2,1,3,8] = input(images, affine)\n"
+          "  %3[1,1,3,8] = add.relu(%0+24[1,1,3,8])\n"
+          "  %9[1,8,3] = transpose(%3)\n"
+          "  %4[1,1,8,3] = add.relu(%9)\n"
+          "  totals = loss(%4, labels, step, state)\n");
+}
+
+static void neighbours_fuse_unless_what_lies_between_is_needed(void **state) {
+    (void)state;
+    check(block, "fuse",
+          "forward\n"
+          "  %0[2,1,3,8] = input(images, affine)\n"
+          "  %8[2,1,3,8], statistics = norm.relu(%0, a.weight, a.bias, running)\n"
+          "  %10[2,1,3,8] = matmul(%8, b.weight)\n"
+          "  %17[2,1,3,8], statistics = norm.relu(%10, %8, c.weight, c.bias, running)\n"
+          "  %19[2,1,3,8] = matmul(%17, d.weight)\n"
+          "  totals = loss(%19, labels, step, state)\n");
+    check(unfusable, "fuse",
+          "forward\n"
+          "  %0[2,1,3,8] = input(images, affine)\n"
+          "  %7[2,1,3,8], statistics = norm(%0, a.weight, a.bias, running)\n"
+          "  %8[2,1,3,8] = add.relu(%7)\n"
+          "  %9[2,1,3,8] = add(%8, %7)\n"
+          "  %10[2,1,3,8] = add.silu(%9)\n"
+          "  totals = loss(%10, labels, step, state)\n");
+}
+
+static void gradients_add_up_and_stop_where_nothing_trains(void **state) {
+    (void)state;
+    check(block, "gradients",
+          "forward\n"
+          "  %0[2,1,3,8] = input(images, affine)\n"
+          "  %8[2,1,3,8], %35[1,2,8], %36[6,1], statistics = norm.relu(%0, a.weight, a.bias, "
+          "running)\n"
+          "  %10[2,1,3,8] = matmul(%8, b.weight)\n"
+          "  %17[2,1,3,8], %27[1,2,8], %28[6,1], statistics = norm.relu(%10, %8, c.weight, c.bias, "
+          "running)\n"
+          "  %19[2,1,3,8] = matmul(%17, d.weight)\n"
+          "  totals, %24[2,1,3,8] = loss(%19, labels, step, state)\n"
+          "backward\n"
+          "  d.weight.grad[8,8] = matmul(%24, %17)\n"
+          "  %26[2,1,3,8] = matmul(%24, d.weight)\n"
+          "  %29[2,1,3,8], %30[2,1,3,8], c.weight.grad[8], c.bias.grad[8] = "
+          "norm_backward.relu(%10, %26, c.weight, %27, %28)\n"
+          "  b.weight.grad[8,8] = matmul(%29, %8)\n"
+          "  %34[2,1,3,8] = matmul(%29, b.weight)\n"
+          "  %37[2,1,3,8] = add(%30, %34)\n"
+          "  a.weight.grad[8], a.bias.grad[8] = norm_backward.relu(%0, %37, a.weight, %35, %36)\n");
+    check(recurrence, "gradients",
+          "forward\n"
+          "  %0[2,1,3,8] = input(images, affine)\n"
+          "  %3[1,8] = add(%0[1,8])\n"
+          "  %3+8[1,8] = matmul(%3[1,8], w.weight)\n"
+          "  %3+16[1,8] = matmul(%3+8[1,8], w.weight)\n"
+          "  %5[3,8] = add.tanh(%3)\n"
+          "  totals, %10[3,8] = loss(%5, labels, step, state)\n"
+          "backward\n"
+          "  %11[3,8] = function_backward.tanh(%10, %5)\n"
+          "  w.weight.grad[8,8] = matmul(%11+16[1,8], %3+8[1,8])\n"
+          "  %11+8[1,8] = matmul(%11+16[1,8], w.weight, %11+8[1,8])\n"
+          "  w.weight.grad[8,8] = matmul(%11+8[1,8], %3[1,8], w.weight.grad)\n"
+          "  %11[1,8] = matmul(%11+8[1,8], w.weight, %11[1,8])\n");
+}
+
+static void a_norm_takes_two_gradients(void **state) {
+    (void)state;
+    check(block, "fuse-backward",
+          "backward\n"
+          "  d.weight.grad[8,8] = matmul(%24, %17)\n"
+          "  %26[2,1,3,8] = matmul(%24, d.weight)\n"
+          "  %29[2,1,3,8], %30[2,1,3,8], c.weight.grad[8], c.bias.grad[8] = "
+          "norm_backward.relu(%10, %26, c.weight, %27, %28)\n"
+          "  b.weight.grad[8,8] = matmul(%29, %8)\n"
+          "  %34[2,1,3,8] = matmul(%29, b.weight)\n"
+          "  a.weight.grad[8], a.bias.grad[8] = norm_backward.relu(%0, %30, %34, a.weight, %35, "
+          "%36)\n");
+}
+
+static void time_steps_merge_into_one_product(void **state) {
+    (void)state;
+    check(recurrence, "merge",
+          "backward\n"
+          "  %11[3,8] = function_backward.tanh(%10, %5)\n"
+          "  %11+8[1,8] = matmul(%11+16[1,8], w.weight, %11+8[1,8])\n"
+          "  w.weight.grad[8,8] = matmul(%11+8[2,8], %3[2,8])\n"
+          "  %11[1,8] = matmul(%11+8[1,8], w.weight, %11[1,8])\n");
+}
+
+static void norms_are_applied_again_just_before_they_are_read(void **state) {
+    (void)state;
+    check(block, "recompute",
+          "backward\n"
+          "  %40[2,1,3,8] = norm_again.relu(%0, a.weight, a.bias, %35)\n"
+          "  %41[2,1,3,8] = norm_again.relu(%10, %40, c.weight, c.bias, %27)\n"
+          "  d.weight.grad[8,8] = matmul(%24, %41)\n"
+          "  %26[2,1,3,8] = matmul(%24, d.weight)\n"
+          "  %29[2,1,3,8], %30[2,1,3,8], c.weight.grad[8], c.bias.grad[8] = "
+          "norm_backward.relu(%10, %26, c.weight, %27, %28)\n"
+          "  b.weight.grad[8,8] = matmul(%29, %40)\n"
+          "  %34[2,1,3,8] = matmul(%29, b.weight)\n"
+          "  a.weight.grad[8], a.bias.grad[8] = norm_backward.relu(%0, %30, %34, a.weight, %35, "
+          "%36)\n");
+}
+
+static void results_replace_only_what_is_dead(void **state) {
+    (void)state;
+    check(unfusable, "in-place",
+          "forward\n"
+          "  %0[2,1,3,8] = input(images, affine)\n"
+          "  %7[2,1,3,8], %18[1,2,8], statistics = norm(%0, a.weight, a.bias, running)\n"
+          "  %8[2,1,3,8] = add.relu(%7)\n"
+          "  %9[2,1,3,8] over %8 = add(%8, %7)\n"
+          "  %10[2,1,3,8] = add.silu(%9)\n"
+          "  totals, %15[2,1,3,8] = loss(%10, labels, step, state)\n"
+          "backward\n"
+          "  %16[2,1,3,8] over %15 = function_backward.silu(%15, %9)\n"
+          "  %22[2,1,3,8] = norm_again(%0, a.weight, a.bias, %18)\n"
+          "  %23[2,1,3,8] over %22 = add.relu(%22)\n"
+          "  %17[2,1,3,8] = function_backward.relu(%16, %23)\n"
+          "  a.weight.grad[8], a.bias.grad[8] = norm_backward(%0, %16, %17, a.weight, %18)\n");
+}
+
+static void lowering_gives_buffers_and_placing_reuses_their_memory(void **state) {
+    (void)state;
+    check(unfusable, "lower",
+          "forward\n"
+          "  %0[2,1,3,8]#0 = input(images, affine)\n"
+          "  %7[2,1,3,8]#1, %18[1,2,8]#2, statistics = norm(%0, a.weight, a.bias, running)\n"
+          "  %8[2,1,3,8]#3 = add.relu(%7)\n"
+          "  %9[2,1,3,8]#3 = add(%8, %7)\n"
+          "  %10[2,1,3,8]#4 = add.silu(%9)\n"
+          "  totals, %15[2,1,3,8]#5 = loss(%10, labels, step, state)\n"
+          "backward\n"
+          "  %16[2,1,3,8]#5 = function_backward.silu(%15, %9)\n"
+          "  %22[2,1,3,8]#6 = norm_again(%0, a.weight, a.bias, %18)\n"
+          "  %23[2,1,3,8]#6 = add.relu(%22)\n"
+          "  %17[2,1,3,8]#7 = function_backward.relu(%16, %23)\n"
+          "  a.weight.grad[8], a.bias.grad[8] = norm_backward(%0, %16, %17, a.weight, %18)\n");
+    check(unfusable, "place",
+          "forward\n"
+          "  %0[2,1,3,8]@0 = input(images, affine)\n"
+          "  %7[2,1,3,8]@256, %18[1,2,8]@1280, statistics = norm(%0, a.weight, a.bias, running)\n"
+          "  %8[2,1,3,8]@512 = add.relu(%7)\n"
+          "  %9[2,1,3,8]@512 = add(%8, %7)\n"
+          "  %10[2,1,3,8]@256 = add.silu(%9)\n"
+          "  totals, %15[2,1,3,8]@768 = loss(%10, labels, step, state)\n"
+          "backward\n"
+          "  %16[2,1,3,8]@768 = function_backward.silu(%15, %9)\n"
+          "  %22[2,1,3,8]@512 = norm_again(%0, a.weight, a.bias, %18)\n"
+          "  %23[2,1,3,8]@512 = add.relu(%22)\n"
+          "  %17[2,1,3,8]@1024 = function_backward.relu(%16, %23)\n"
+          "  a.weight.grad[8], a.bias.grad[8] = norm_backward(%0, %16, %17, a.weight, %18)\n");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(layouts_copy_only_what_is_out_of_order),
+        cmocka_unit_test(neighbours_fuse_unless_what_lies_between_is_needed),
+        cmocka_unit_test(gradients_add_up_and_stop_where_nothing_trains),
+        cmocka_unit_test(a_norm_takes_two_gradients),
+        cmocka_unit_test(time_steps_merge_into_one_product),
+        cmocka_unit_test(norms_are_applied_again_just_before_they_are_read),
+        cmocka_unit_test(results_replace_only_what_is_dead),
+        cmocka_unit_test(lowering_gives_buffers_and_placing_reuses_their_memory),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
