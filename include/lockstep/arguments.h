@@ -12,8 +12,10 @@ struct ls_dist;
 typedef struct ls_arguments ls_arguments;
 
 typedef struct ls_option {
-    const char *name;  /* without the dashes */
-    const char *value; /* its placeholder in help, such as "DIR"; NULL for a switch */
+    const char *name; /* without the dashes */
+    /* Its placeholder in help, such as "DIR"; NULL for a switch. One in brackets may be left out,
+     * and is a plain word, so that a path or a key after the option stays an operand. */
+    const char *value;
     const char *help;
 } ls_option;
 

@@ -27,6 +27,11 @@ static bool asks_for_help(const char *word) {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
 }
 
+static bool is_value(const ls_option *option, const char *word) {
+    return *option->value == '[' ? *word != '-' && !strpbrk(word, "./=")
+                                 : strncmp(word, "--", 2) != 0;
+}
+
 /* Takes the option at argv[*at], and its value if that is the next word. */
 static bool take_option(ls_arguments *arguments, int argc, char **argv, int *at, ls_error *error) {
     const char *word = argv[*at];
@@ -38,9 +43,9 @@ static bool take_option(ls_arguments *arguments, int argc, char **argv, int *at,
     const char *value = word[length] ? word + length + 1 : NULL;
     if (!option->value && value)
         return ls_refuse(error, "--%s takes no value", option->name);
-    if (option->value && !value && *at + 1 < argc && strncmp(argv[*at + 1], "--", 2) != 0)
+    if (option->value && !value && *at + 1 < argc && is_value(option, argv[*at + 1]))
         value = argv[++*at];
-    if (option->value && (!value || !*value))
+    if (option->value && *option->value != '[' && (!value || !*value))
         return ls_refuse(error, "--%s needs %s", option->name, option->value);
     arguments->values[index] = value ? value : "";
     return true;

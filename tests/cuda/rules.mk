@@ -22,7 +22,7 @@ tidy/tests/cuda/%: LS_CFLAGS += $(CUDA_CFLAGS)
 # Made of objects, not of the library, so that it needs none of the library's dependencies.
 $(CUDA_TESTS)/backend-check: $(TABLE_OBJECTS) $(call cpu_set_objects,portable) \
         $(call objects,$(wildcard tests/cuda/check/*.c src/train/*.c src/models/*.c src/graph/*.c \
-                                  src/graph/*/*.c src/base/*.c) src/cpu/threads.c)
+                                  src/ops/*.c src/passes/*.c src/base/*.c) src/cpu/threads.c)
 	$(LINK) -fopenmp -pthread -lm -ldl
 
 ifeq ($(CUDA_MISSING),)

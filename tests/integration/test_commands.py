@@ -128,6 +128,20 @@ def test_predict_goes_on_with_any_number_of_files_left(run, tmp_path, count):
     assert [json.loads(line)["image"] for line in lines] == [str(path) for path in paths[1:]]
 
 
+def test_plan_prints_the_graph_after_any_pass(run):
+    def graph(*words):
+        return lockstep("plan", "--graph", *words).stdout
+
+    described, fused = graph("model", run.recipe), graph("fuse", run.recipe)
+    assert described.count("add.relu(") == fused.count("norm.relu(") == 2
+    assert "add.relu(" not in fused and "backward" not in fused
+    assert "0.weight.grad" in graph(run.recipe) == graph("place", run.recipe)
+    frozen = lockstep("plan", run.recipe, "--graph", "model.freeze=['0']").stdout
+    assert "4.weight.grad" in frozen and "0.weight.grad" not in frozen
+    refused = lockstep("plan", run.recipe, "--graph", "fusion", status=2)
+    assert "unknown pass 'fusion' (choose from model, layouts, fuse," in the_error(refused)
+
+
 def test_plan_describes_the_run_and_writes_nothing(run, tmp_path):
     out = tmp_path / "planned"
     plan = lockstep("plan", run.recipe, f"out={out}", "model.freeze=['0']", "--ranks", 5).stdout

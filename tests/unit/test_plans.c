@@ -131,6 +131,31 @@ static void backward_leaves_out_what_is_frozen(void **state) {
     close_model(f);
 }
 
+static void layers_that_do_not_fit_are_named(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"{linear: 4}", "layer 0: linear needs a flat input, not 3 channels of 8 x 8"},
+        {"relu, {conv: {out: 4, kernel: 9}}", "layer 1: a kernel of 9 does not fit its input"},
+        {"{residual: {body: [{conv: 3}]}}", "layer 0: cannot add 3 channels of 6 x 6 to 3"},
+        {"{residual: {body: [tanh, {max_pool: 9}]}}", "layer 0.body.1: a kernel of 9"},
+        {"flatten, {linear: 16000000}", "1.weight would have more than 2^31 elements"},
+    };
+    for (size_t i = 0; i < LS_COUNT(cases); i++) {
+        char text[256];
+        (void)snprintf(
+            text, sizeof text,
+            "model: {name: sequential, layers: [%s, batch_norm, flatten, dropout, {linear: 2}]}",
+            cases[i][0]);
+        ls_error error;
+        ls_recipe *recipe = ls_recipe_parse("test", text, strlen(text), (ls_names){0}, &error);
+        assert_ok(recipe, error);
+        ls_model_options options = {.settings = ls_recipe_settings(recipe),
+                                    .input = {8, 8, 3, LS_U8}};
+        assert_error(ls_model_create(options, &error) != NULL, &error, LS_BAD_INPUT, cases[i][1]);
+        ls_recipe_destroy(recipe);
+    }
+}
+
 /* Each tensor that trains is in one bucket, nothing else is, and they fill in order. */
 static void check_buckets(const ls_buckets *buckets, const ls_parameters *parameters,
                           const ls_plan *plan) {
@@ -333,6 +358,7 @@ int main(void) {
         cmocka_unit_test(a_resnets_arena_is_within_a_tenth_of_the_least_possible),
         cmocka_unit_test(recomputing_saves_a_third_of_a_resnets_arena),
         cmocka_unit_test(backward_leaves_out_what_is_frozen),
+        cmocka_unit_test(layers_that_do_not_fit_are_named),
         cmocka_unit_test(buckets_hold_exactly_what_trains),
         cmocka_unit_test(a_gpu_recomputes_only_when_it_must),
         cmocka_unit_test(the_micro_batch_is_fitted_to_memory),
