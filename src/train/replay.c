@@ -1,8 +1,8 @@
-/* Which work a device repeats from a recording. NCCL requires that a recorded sum be played by all
- * ranks or by none, each from the recording that they made together. All decide alike, as each has
- * one last turn in every full step. */
+#include "replay.h"
+
 #include "lockstep/memory.h"
-#include "step_parts.h"
+
+#include <stdlib.h>
 
 /* Work that is run once for real, so that libraries have made their connections, and from then on
  * replayed. */
@@ -15,60 +15,70 @@ typedef struct ls_recording {
  */
 enum { TURN_KINDS = 4 };
 
-bool ls_replay_open(ls_step *step, ls_error *error) {
-    step->recordings =
-        ls_alloc(TURN_KINDS + (size_t)step->engine->passes.count, sizeof(ls_recording), error);
-    return step->recordings != NULL;
+bool ls_replays_open(ls_replays *replays, const ls_engine *engine, ls_error *error) {
+    *replays = (ls_replays){
+        engine, ls_alloc(TURN_KINDS + (size_t)engine->passes.count, sizeof(ls_recording), error)};
+    return replays->recordings != NULL;
 }
 
-void ls_replay_forget(ls_step *step) {
-    ls_device *device = step->engine->device;
-    for (int i = 0; i < TURN_KINDS + step->engine->passes.count; i++) {
-        if (step->recordings[i].replay)
-            device->backend->replay_destroy(device, step->recordings[i].replay);
-        step->recordings[i] = (ls_recording){0};
+void ls_replays_forget(ls_replays *replays) {
+    ls_device *device = replays->engine->device;
+    for (int i = 0; i < TURN_KINDS + replays->engine->passes.count; i++) {
+        if (replays->recordings[i].replay)
+            device->backend->replay_destroy(device, replays->recordings[i].replay);
+        replays->recordings[i] = (ls_recording){0};
     }
 }
 
-static bool replays(const ls_step *step, int64_t samples) {
-    const ls_engine *engine = step->engine;
+void ls_replays_close(ls_replays *replays) {
+    ls_replays_forget(replays);
+    free(replays->recordings);
+}
+
+static bool records(const ls_engine *engine, int64_t samples) {
     return samples == engine->workload.batch && engine->device->backend->capture_begin &&
            engine->workload.model->settings->cuda.graphs && !engine->profile;
 }
 
 /* A captioner's ranks each pick their own plan. */
-bool ls_replay_holds_sums(const ls_step *step, int64_t samples) {
-    return replays(step, samples) && !step->engine->workload.model->captions.vocabulary;
+bool ls_replay_is_whole(const ls_replays *replays, int64_t samples) {
+    return records(replays->engine, samples) &&
+           !replays->engine->workload.model->captions.vocabulary;
 }
 
-static bool perform(const ls_step *step, ls_turn turn, ls_turn_work work, ls_error *error) {
-    return work.head(step, turn, error) && (!work.tail || work.tail(step, turn, error));
-}
-
-static bool play(const ls_step *step, ls_recording *kept, ls_turn turn, ls_turn_work work,
-                 ls_error *error) {
-    ls_device *device = step->engine->device;
-    if (!kept->rehearsed) {
-        kept->rehearsed = true;
-        return perform(step, turn, work, error);
+ls_turn_replay ls_replay_choose(const ls_replays *replays, int64_t samples, const ls_pass *pass,
+                                bool first, bool last) {
+    const ls_engine *engine = replays->engine;
+    ls_turn_replay turn = {.device = engine->device,
+                           .whole = ls_replay_is_whole(replays, samples),
+                           .split = pass ? pass->plan->forward : 0};
+    if (turn.whole) {
+        turn.recording = &replays->recordings[2 * first + last];
+    } else if (pass && records(engine, samples)) {
+        /* Forward alone, drawn out to take in the recurrence and its many small launches. */
+        turn.split = pass->plan->unrolled;
+        turn.recording = &replays->recordings[TURN_KINDS + (pass - engine->passes.items)];
     }
-    if (!kept->replay) {
-        if (!device->backend->capture_begin(device, error) || !perform(step, turn, work, error))
-            return ls_context(error, "while capturing a graph (cuda.graphs=false runs without)");
-        kept->replay = device->backend->capture_end(device, error);
-    }
-    return kept->replay && device->backend->replay(device, kept->replay, error);
+    turn.recorded = turn.recording && turn.recording->replay;
+    return turn;
 }
 
-bool ls_replay_turn(const ls_step *step, int64_t samples, ls_turn turn, ls_turn_work work,
-                    ls_error *error) {
-    if (ls_replay_holds_sums(step, samples))
-        return play(step, &step->recordings[2 * turn.first + turn.last], turn, work, error);
-    if (!replays(step, samples) || !turn.pass)
-        return perform(step, turn, work, error);
-    /* The head alone, drawn out to take in the recurrence and its many small launches. */
-    turn.split = turn.pass->plan->unrolled;
-    ls_recording *kept = &step->recordings[TURN_KINDS + (turn.pass - step->engine->passes.items)];
-    return play(step, kept, turn, (ls_turn_work){.head = work.head}, error) &&
-           work.tail(step, turn, error);
+bool ls_replay_begin(ls_turn_replay turn, ls_error *error) {
+    return !turn.recording || !turn.recording->rehearsed ||
+           turn.device->backend->capture_begin(turn.device, error);
+}
+
+bool ls_replay_end(ls_turn_replay turn, bool queued, ls_error *error) {
+    ls_recording *recording = turn.recording;
+    if (!recording)
+        return queued;
+    if (!recording->rehearsed) {
+        recording->rehearsed = true;
+        return queued;
+    }
+    if (!queued)
+        return ls_context(error, "while capturing a graph (cuda.graphs=false runs without)");
+    if (!recording->replay)
+        recording->replay = turn.device->backend->capture_end(turn.device, error);
+    return recording->replay && turn.device->backend->replay(turn.device, recording->replay, error);
 }

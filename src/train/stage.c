@@ -18,7 +18,7 @@ bool ls_step_enter_stage(ls_step *step, int64_t epoch, ls_error *error) {
                         ls_workload_wire(&engine->workload), error))
         return false;
     step->known_updates = now.updates;
-    ls_replay_forget(step);
+    ls_replays_forget(&step->replays);
 
     for (int i = 0; i < step->buckets.count; i++)
         if (!ls_wire_prepare(&step->wires[i], &engine->executor, state, &engine->workload,
@@ -39,7 +39,7 @@ ls_step *ls_step_create(ls_engine *engine, const ls_schedule *schedule,
     step->engine = engine;
     step->schedule = schedule;
     step->collective = collective;
-    if (ls_replay_open(step, error))
+    if (ls_replays_open(&step->replays, engine, error))
         return step;
     free(step);
     return NULL;
@@ -50,7 +50,6 @@ void ls_step_destroy(ls_step *step) {
         return;
     ls_error ignored;
     ls_engine_wait(step->engine, &ignored);
-    ls_replay_forget(step);
-    free(step->recordings);
+    ls_replays_close(&step->replays);
     free(step);
 }

@@ -2,32 +2,49 @@
 #include "marks.h"
 #include "step_parts.h"
 
-static bool take_micro_batch(ls_step *step, const ls_step_request *request, int64_t at,
-                             ls_turn *turn, ls_error *error);
-static ls_turn_part forward, after_forward, backward;
-static bool finish_sums(const ls_step *step, ls_error *error);
+/* A micro-batch, and its place in this rank's share of a step. */
+typedef struct step_turn {
+    const ls_pass *pass; /* NULL on a rank with nothing to compute */
+    bool first, last;
+    ls_turn_replay replay;
+} step_turn;
+
+static bool load(ls_step *step, const ls_step_request *request, int64_t at, step_turn *turn,
+                 ls_error *error);
+static bool compute(const ls_step *step, step_turn turn, ls_error *error);
+static bool forward(const ls_step *step, step_turn turn, ls_error *error);
+static bool backward(const ls_step *step, step_turn turn, ls_error *error);
+static bool finish_all_reduce(const ls_step *step, ls_error *error);
 static bool update(const ls_step *step, ls_error *error);
 
 /* The step's samples are cut into micro-batches, which are dealt to the ranks in turn. A rank with
- * none still has a turn, so all make the same sums in the same order. The host only queues work. */
+ * none still has a turn, so all make the same all-reduces in the same order. The host only queues
+ * work. */
 bool ls_step_run(ls_step *step, ls_step_request request, ls_error *error) {
     ls_mark_step_start(step->engine, request.samples);
-    ls_turn turn = {0};
+    step_turn turn = {0};
     bool ok = true;
     for (int64_t at = 0; ok && !turn.last; at++)
-        ok = take_micro_batch(step, &request, at, &turn, error) &&
-             ls_replay_turn(step, request.samples, turn, (ls_turn_work){forward, after_forward},
-                            error);
+        ok = load(step, &request, at, &turn, error) && compute(step, turn, error);
     ls_mark_phase(step->engine, LS_PHASE_OTHER);
     ok = ok && ls_engine_report(step->engine, error);
     ls_mark_step_end(step->engine);
     return ok;
 }
 
-static bool after_forward(const ls_step *step, ls_turn turn, ls_error *error) {
-    if (!backward(step, turn, error))
-        return false;
-    return !turn.last || (finish_sums(step, error) && update(step, error));
+/* A GPU may have a recording of the whole turn, or of its forward pass, to play in their place. */
+static bool compute(const ls_step *step, step_turn turn, ls_error *error) {
+    ls_turn_replay replay = turn.replay;
+    if (replay.recorded && replay.whole)
+        return ls_replay_end(replay, true, error);
+
+    bool ok = replay.recorded || (ls_replay_begin(replay, error) && forward(step, turn, error));
+    if (!replay.whole)
+        ok = ls_replay_end(replay, ok, error);
+    ok = ok && backward(step, turn, error);
+    if (turn.last)
+        ok = ok && finish_all_reduce(step, error) && update(step, error);
+    return replay.whole ? ls_replay_end(replay, ok, error) : ok;
 }
 
 /* The loss is divided by the samples, or tokens, of the whole step, which every rank knows. The
@@ -49,8 +66,8 @@ static ls_feed_header make_header(const ls_step *step, const ls_step_request *re
 /* A rank that cannot get its samples votes `trouble` and makes this its last turn. Where it must
  * play the same recording as the others, it keeps its turns and computes on what the device holds:
  * nothing from such a step is kept. */
-static bool take_micro_batch(ls_step *step, const ls_step_request *request, int64_t at,
-                             ls_turn *turn, ls_error *error) {
+static bool load(ls_step *step, const ls_step_request *request, int64_t at, step_turn *turn,
+                 ls_error *error) {
     ls_engine *engine = step->engine;
     ls_deal deal = ls_engine_deal(engine, request->samples);
     bool dealt = at < ls_deal_count(deal);
@@ -60,16 +77,18 @@ static bool take_micro_batch(ls_step *step, const ls_step_request *request, int6
                   request->supply.next(request->supply.self, &batch, &step->trouble);
     ls_mark_phase(engine, LS_PHASE_OTHER);
 
-    bool computes = loaded || (dealt && ls_replay_holds_sums(step, request->samples));
-    *turn = (ls_turn){.first = at == 0, .last = !computes || at + 1 == ls_deal_count(deal)};
+    bool computes = loaded || (dealt && ls_replay_is_whole(&step->replays, request->samples));
+    *turn = (step_turn){.first = at == 0, .last = !computes || at + 1 == ls_deal_count(deal)};
     if (!loaded)
         batch = (ls_batch){.samples = computes ? ls_deal_size(deal, at) : 0};
     ls_feed_header header = make_header(step, request);
-    if (!computes)
-        return ls_feed_put(&engine->feed, &header, &batch, (ls_sample_shape){0}, NULL, error);
-    turn->pass = ls_engine_take(engine, LS_MODE_TRAIN, &header, &batch, error);
-    turn->split = turn->pass ? turn->pass->plan->forward : 0;
-    return turn->pass != NULL;
+    if (computes)
+        turn->pass = ls_engine_take(engine, LS_MODE_TRAIN, &header, &batch, error);
+    turn->replay =
+        ls_replay_choose(&step->replays, request->samples, turn->pass, turn->first, turn->last);
+    return computes
+               ? turn->pass != NULL
+               : ls_feed_put(&engine->feed, &header, &batch, (ls_sample_shape){0}, NULL, error);
 }
 
 static bool launch(const ls_step *step, const ls_pass *pass, int from, int to, ls_error *error) {
@@ -78,7 +97,7 @@ static bool launch(const ls_step *step, const ls_pass *pass, int from, int to, l
 
 /* The loss, counts and norms' statistics collect in the control values, beside this rank's votes.
  */
-static bool forward(const ls_step *step, ls_turn turn, ls_error *error) {
+static bool forward(const ls_step *step, step_turn turn, ls_error *error) {
     ls_engine *engine = step->engine;
     ls_device *device = engine->device;
     char *control = (char *)engine->state.control;
@@ -88,7 +107,7 @@ static bool forward(const ls_step *step, ls_turn turn, ls_error *error) {
            device->backend->copy(
                device, LS_QUEUE_COMPUTE, LS_ON_DEVICE, control + offsetof(ls_control, votes),
                engine->feed.current + offsetof(ls_feed_header, votes), sizeof(ls_votes), error) &&
-           (!turn.pass || launch(step, turn.pass, 0, turn.split, error));
+           (!turn.pass || launch(step, turn.pass, 0, turn.replay.split, error));
 }
 
 /* How many of the plan's calls it takes to fill a bucket. */
@@ -102,22 +121,23 @@ static int filled_after(const ls_step *step, const ls_plan *plan, const ls_bucke
     return calls;
 }
 
-static bool start_sum(const ls_step *step, int index, ls_error *error) {
-    const ls_collective *sums = step->collective;
+static bool start_all_reduce(const ls_step *step, int index, ls_error *error) {
+    const ls_collective *collective = step->collective;
     const ls_bucket_wire *wire = &step->wires[index];
-    ls_mark_ready(step->engine, sums, index, wire->count * (int64_t)ls_dtype_size(wire->type));
-    return !sums || sums->start(sums->self, wire->data, wire->count, wire->type,
-                                index + 1 == step->buckets.count, error);
+    ls_mark_ready(step->engine, collective, index,
+                  wire->count * (int64_t)ls_dtype_size(wire->type));
+    return !collective || collective->start(collective->self, wire->data, wire->count, wire->type,
+                                            index + 1 == step->buckets.count, error);
 }
 
-/* As backward fills each bucket, it joins the earlier micro-batches', and in the last turn its sum
- * over the ranks starts. A rank with nothing to compute gives zeros. */
-static bool backward(const ls_step *step, ls_turn turn, ls_error *error) {
+/* As backward fills each bucket, it joins the earlier micro-batches', and in the last turn its
+ * all-reduce starts. A rank with nothing to compute gives zeros. */
+static bool backward(const ls_step *step, step_turn turn, ls_error *error) {
     const ls_state *state = &step->engine->state;
     size_t size = (size_t)state->model->parameters.own_elements * sizeof(float);
     ls_mark_phase(step->engine, LS_PHASE_BACKWARD);
     bool ok = turn.pass || state->device->backend->zero(state->device, state->grads, size, error);
-    for (int i = 0, done = turn.split; ok && i < step->buckets.count; i++) {
+    for (int i = 0, done = turn.replay.split; ok && i < step->buckets.count; i++) {
         if (turn.pass) {
             int filled =
                 (int)ls_max(done, filled_after(step, turn.pass->plan, &step->buckets.items[i]));
@@ -127,17 +147,17 @@ static bool backward(const ls_step *step, ls_turn turn, ls_error *error) {
         ok = ok &&
              ls_wire_collect(&step->wires[i], &step->engine->executor, turn.first, turn.last,
                              error) &&
-             (!turn.last || start_sum(step, i, error));
+             (!turn.last || start_all_reduce(step, i, error));
     }
     return ok;
 }
 
-static bool finish_sums(const ls_step *step, ls_error *error) {
-    const ls_collective *sums = step->collective;
+static bool finish_all_reduce(const ls_step *step, ls_error *error) {
+    const ls_collective *collective = step->collective;
     ls_mark_phase(step->engine, LS_PHASE_ALLREDUCE);
-    if (sums && !sums->finish(sums->self, error))
+    if (collective && !collective->finish(collective->self, error))
         return false;
-    ls_mark_summed(step->engine, sums, step->buckets.count);
+    ls_mark_summed(step->engine, collective, step->buckets.count);
     for (int i = 0; i < step->buckets.count; i++)
         if (!ls_wire_deliver(&step->wires[i], &step->engine->executor, error))
             return false;
