@@ -5,14 +5,15 @@
 
 #include "lockstep/backend.h"
 #include "lockstep/dist.h"
-#include "lockstep/settings.h"
+#include "lockstep/resolved.h"
 
 /* Whether `choice` means a GPU on this node. */
 bool ls_device_wants_gpu(ls_device_choice choice);
 
 /* Collective, with one error for all. Every rank gets the same kind of device and precision, and is
  * bound as placement.h says. */
-ls_device *ls_device_open(const ls_settings *settings, ls_dist *dist, ls_error *error);
+ls_device *ls_device_open(const ls_settings *settings, const ls_resolved *resolved, ls_dist *dist,
+                          ls_error *error);
 
 /* Collective. Sums of the device's memory: its own if it has any, or else MPI's. */
 bool ls_device_connect(ls_device *device, ls_dist *dist, ls_collective *collective,

@@ -10,12 +10,11 @@ typedef struct ls_schedule {
     int64_t steps; /* of the whole run */
 } ls_schedule;
 
-/* The recipe's batch is resolved. */
-ls_schedule ls_schedule_make(const ls_settings *settings, int64_t epoch_samples);
+ls_schedule ls_schedule_make(const ls_settings *settings, int64_t batch, int64_t epoch_samples);
 
 double ls_schedule_factor(const ls_schedule *schedule, int64_t updates);
 
 /* What lr_reference_batch makes of a rate. */
-double ls_scaled_rate(const ls_settings *settings, double lr);
+double ls_scaled_rate(const ls_settings *settings, int64_t batch, double lr);
 
 #endif

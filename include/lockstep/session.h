@@ -7,6 +7,7 @@
 #include "lockstep/dist.h"
 #include "lockstep/loader.h"
 #include "lockstep/recipe.h"
+#include "lockstep/resolved.h"
 #include "lockstep/scorer.h"
 #include "lockstep/step.h"
 #include "lockstep/stop.h"
@@ -20,7 +21,8 @@ typedef struct ls_session {
     bool speaks; /* rank 0 */
     char *name;  /* of the recipe's file */
     ls_recipe *recipe;
-    ls_settings *settings; /* `auto` values are resolved in place, but for device and threads */
+    const ls_settings *settings;
+    ls_resolved resolved;
 
     ls_splits splits;
     ls_selection selections[LS_SPLITS]; /* no samples in those that are not used */

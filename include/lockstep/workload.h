@@ -26,15 +26,19 @@ typedef struct ls_workload {
     bool on_gpu;
     bool recompute;         /* see ls_graph_options */
     int64_t batch;          /* 0 without training; at most epoch_samples */
+    int64_t nominal_batch;  /* before that limit: what lr_reference_batch scales the rates by */
     int64_t epoch_samples;  /* of the training split */
     int64_t evaluations[2]; /* the samples of each split that will be scored, or 0 */
     int64_t predictions[2]; /* the images of each set to classify or caption, cut up likewise */
+    double bucket_mb;       /* 0 for the size that the collective advises */
     ls_host host;
 } ls_workload;
 
-/* For a workload that has its model and batch. Takes the micro-batch and the norm batch from
- * `train`, where it also resolves the second. `share` is a given train.batch_per_rank, or 0. */
-void ls_workload_divide(ls_workload *workload, ls_train_settings *train, int64_t share);
+/* Sets the micro-batch and the norm batch of a workload that has its model and batch, and returns
+ * the second as a run stores it. The arguments are train.micro_batch, train.norm_batch and
+ * train.batch_per_rank, each 0 if it is open. */
+int64_t ls_workload_divide(ls_workload *workload, int64_t micro_batch, int64_t norm_batch,
+                           int64_t share);
 
 /* Whether a micro-batch holds several norm batches. */
 bool ls_workload_has_groups(const ls_workload *workload);

@@ -117,7 +117,7 @@ static void judge_transport(ls_checkup *checkup, const ls_transport *before, int
                           : own * ls_dist_ranks(session->dist) >= all / 2 ? now.interface
                                                                           : "";
     const char *algorithm = gpu ? "NCCL's"
-                            : nodes > 1 && session->settings->comm.algorithm == LS_ALGORITHM_MPI
+                            : nodes > 1 && session->resolved.algorithm == LS_ALGORITHM_MPI
                                 ? "MPI's"
                                 : "Lockstep's";
     ls_checkup_find(checkup, LS_GRADE_OK, NULL, "%s all-reduce goes by %s%s%s; MPI is %s",
@@ -163,10 +163,9 @@ void ls_check_network(ls_checkup *checkup) {
     const ls_backend *backend = device->backend;
     ls_error error;
     probe self = {.session = session};
-    bool ok =
-        (backend->connect ||
-         ls_dist_select_algorithm(session->dist, &session->settings->comm.algorithm, &error)) &&
-        ls_device_connect(device, session->dist, &session->collective, &error);
+    bool ok = (backend->connect ||
+               ls_dist_select_algorithm(session->dist, &session->resolved.algorithm, &error)) &&
+              ls_device_connect(device, session->dist, &session->collective, &error);
     self.host = ok ? ls_alloc(LARGEST, sizeof(float), &error) : NULL;
     self.memory = self.host ? backend->alloc(device, LARGEST * sizeof(float), &error) : NULL;
     self.event = self.memory ? backend->event_create(device, &error) : NULL;

@@ -14,7 +14,8 @@ enum { MOST_LISTED = 16 };
 void ls_check_device(ls_checkup *checkup) {
     ls_session *session = checkup->session;
     ls_error error;
-    ls_device *device = session->device = ls_device_open(session->settings, session->dist, &error);
+    ls_device *device = session->device =
+        ls_device_open(session->settings, &session->resolved, session->dist, &error);
     if (!ls_checkup_expect(checkup, device != NULL, &error,
                            "ask the scheduler for one GPU a rank (--gpus-per-node) and load the "
                            "CUDA libraries, or set device=cpu") ||

@@ -7,8 +7,10 @@ static bool assume_defaults(ls_session *session, ls_dist *dist, ls_error *error)
     static const char text[] = "model: {name: resnet18}";
     *session = (ls_session){.dist = dist, .speaks = ls_dist_rank(dist) == 0};
     session->recipe = ls_recipe_parse("defaults", text, sizeof text - 1, (ls_names){0}, error);
-    if (session->recipe)
+    if (session->recipe) {
         session->settings = ls_recipe_settings(session->recipe);
+        session->resolved = ls_resolved_start(session->settings);
+    }
     return ls_dist_agree(dist, session->recipe != NULL, error);
 }
 

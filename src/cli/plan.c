@@ -12,14 +12,15 @@
 
 /* A dry run is made on login nodes, so it never asks a GPU, and takes bf16 for its `auto`. */
 static bool resolve(ls_session *session, ls_error *error) {
-    ls_settings *settings = session->settings;
-    if (settings->precision == LS_PRECISION_AUTO && ls_device_wants_gpu(settings->device))
-        settings->precision = LS_PRECISION_BF16;
-    if (settings->precision == LS_PRECISION_AUTO) {
-        ls_device *device = ls_device_open(settings, session->dist, error);
+    const ls_settings *settings = session->settings;
+    ls_resolved *resolved = &session->resolved;
+    if (resolved->precision == LS_PRECISION_AUTO && ls_device_wants_gpu(settings->device))
+        resolved->precision = LS_PRECISION_BF16;
+    if (resolved->precision == LS_PRECISION_AUTO) {
+        ls_device *device = ls_device_open(settings, resolved, session->dist, error);
         if (!device)
             return false;
-        settings->precision = device->precision;
+        resolved->precision = device->precision;
         device->backend->close(device);
     }
     return ls_session_check_weights(session, error) && ls_session_fit(session, error);
@@ -53,7 +54,7 @@ static void print_steps(const ls_session *session) {
         .samples = workload->batch, .micro_batch = workload->micro_batch, .ranks = workload->ranks};
     int64_t micro_batches = ls_divide_up(workload->batch, workload->micro_batch);
     printf("\nSteps\n  %s in %s, on images of %d x %d x %d in %d classes\n",
-           session->settings->model.network.name, ls_precision_names[session->settings->precision],
+           session->settings->model.network.name, ls_precision_names[session->resolved.precision],
            input.height, input.width, input.channels, session->model->classes);
     printf("  %" PRId64 " samples; %" PRId64 " steps an epoch, %" PRId64 " in all\n",
            workload->epoch_samples, session->schedule.steps_per_epoch, session->schedule.steps);
@@ -95,7 +96,7 @@ static void print_bucket(const ls_parameters *parameters, const ls_bucket *bucke
 static bool print_buckets(const ls_workload *workload, ls_error *error) {
     const ls_model *model = workload->model;
     ls_buckets *buckets = ls_alloc(1, sizeof *buckets, error);
-    double asked = model->settings->comm.bucket_mb;
+    double asked = workload->bucket_mb;
     double megabytes = ls_bucket_mb(&model->parameters, asked, 0);
     bool ok = buckets != NULL;
     for (int64_t epoch = 0; ok && epoch != LS_NEVER; epoch = ls_model_next_stage(model, epoch)) {
@@ -114,7 +115,8 @@ static bool print_buckets(const ls_workload *workload, ls_error *error) {
 static void print_rates(const ls_session *session) {
     enum { WIDTH = 40 };
     const ls_schedule *schedule = &session->schedule;
-    double lr = ls_scaled_rate(session->settings, session->settings->optimizer.lr);
+    double lr =
+        ls_scaled_rate(session->settings, session->resolved.batch, session->settings->optimizer.lr);
     int64_t rows = ls_min(schedule->steps, 21);
     printf("\nLearning rate\n  %10s %8s %11s\n", "step", "epoch", "lr");
     for (int64_t row = 0; row < rows; row++) {

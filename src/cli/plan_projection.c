@@ -65,8 +65,8 @@ static bool size_buckets(ls_lone_step *lone, const ls_workload *workload, ls_err
     const ls_model *model = workload->model;
     ls_dtype wire = ls_workload_wire(workload);
     ls_buckets *buckets = ls_alloc(1, sizeof *buckets, error);
-    bool ok = buckets && ls_buckets_cut(buckets, &model->parameters, 0,
-                                        model->settings->comm.bucket_mb, wire, error);
+    bool ok =
+        buckets && ls_buckets_cut(buckets, &model->parameters, 0, workload->bucket_mb, wire, error);
     for (lone->buckets = 0; ok && lone->buckets < buckets->count; lone->buckets++) {
         const ls_bucket *bucket = &buckets->items[lone->buckets];
         ls_dtype type = ls_bucket_wire_type(bucket, wire);
@@ -100,13 +100,15 @@ static bool time_steps(ls_prospect *prospect, ls_session *session, ls_error *err
 }
 
 bool ls_prospect_measure(ls_prospect *prospect, ls_session *session, ls_error *error) {
-    ls_settings *settings = session->settings;
+    const ls_settings *settings = session->settings;
     bool gpu = ls_device_wants_gpu(settings->device);
     ls_network network = network_of(prospect, prospect->ranks);
-    settings->comm.bucket_mb = ls_bucket_mb(&session->model->parameters, settings->comm.bucket_mb,
-                                            gpu ? 0 : ls_network_bucket_mb(&network));
+    session->workload.bucket_mb =
+        ls_bucket_mb(&session->model->parameters, settings->comm.bucket_mb,
+                     gpu ? 0 : ls_network_bucket_mb(&network));
     if (!settings->threads)
-        settings->threads = ls_max(ls_dist_threads(session->dist, 0) / prospect->node_ranks, 1);
+        session->resolved.threads =
+            ls_max(ls_dist_threads(session->dist, 0) / prospect->node_ranks, 1);
     prospect->lone.copy_rate = INFINITY;
     return ls_session_start(session, false, error) && ls_session_begin_steps(session, 0, error) &&
            time_steps(prospect, session, error) &&

@@ -73,8 +73,7 @@ static bool describe(predictor *p, const char *path, ls_names images, ls_error *
 
 static bool make_buffers(predictor *p, ls_error *error) {
     size_t samples = (size_t)p->session.workload.micro_batch;
-    p->pipeline =
-        ls_pipeline_create(p->session.settings->data.eval_transform, p->data.stored, error);
+    p->pipeline = ls_pipeline_create(p->session.resolved.eval_transform, p->data.stored, error);
     p->pixels = ls_alloc(samples, ls_sample_size(p->session.model->eval_input), error);
     p->logits = ls_alloc(samples, (size_t)p->session.model->classes * sizeof(float), error);
     p->captions = ls_alloc(samples, sizeof *p->captions, error);

@@ -108,7 +108,7 @@ static bool choose(ls_session *session, const ls_dataset_info *data, json_t *own
             "regardless",
             data->path, lacking);
     bool inherits = json_array_size(session->classes) && !lacking;
-    bool taught = json_array_size(teacher) && settings->data.rules != LS_RULES_FIRST;
+    bool taught = json_array_size(teacher) && session->resolved.rules != LS_RULES_FIRST;
     json_t *chosen = inherits                       ? session->classes
                      : session->classes             ? own
                      : taught                       ? teacher

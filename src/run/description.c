@@ -71,7 +71,8 @@ static bool compare(const char *directory, const ls_description *run, const ls_s
                          "with --vocabulary and the run's data.train",
                          data->path, directory);
     ls_sample_shape trained;
-    if (data->regions || settings->eval_transform.count || has_size(data->shape, run->stored) ||
+    if (data->regions || session->resolved.eval_transform.count ||
+        has_size(data->shape, run->stored) ||
         !ls_transform_shape(settings->train_transform, run->stored, &trained, &(ls_error){0}) ||
         has_size(data->shape, trained))
         return true;

@@ -89,7 +89,8 @@ static ls_device *open_alike(const ls_backend *backend, ls_device_options option
     return open_together(backend, &options, dist, error);
 }
 
-ls_device *ls_device_open(const ls_settings *settings, ls_dist *dist, ls_error *error) {
+ls_device *ls_device_open(const ls_settings *settings, const ls_resolved *resolved, ls_dist *dist,
+                          ls_error *error) {
     ls_dist_doing(dist, LS_PREPARING);
     bool gpu = ls_device_wants_gpu(settings->device);
     int ranks = ls_dist_ranks(dist);
@@ -102,8 +103,8 @@ ls_device *ls_device_open(const ls_settings *settings, ls_dist *dist, ls_error *
         return NULL;
     }
     /* The device's own timeout comes well after the watchdog's, which can name the late rank. */
-    ls_device_options options = {.threads = ls_dist_threads(dist, (int)settings->threads),
-                                 .precision = settings->precision,
+    ls_device_options options = {.threads = ls_dist_threads(dist, (int)resolved->threads),
+                                 .precision = resolved->precision,
                                  .deterministic = settings->cuda.deterministic ||
                                                   settings->comm.wire == LS_WIRE_EXACT,
                                  .timeout_seconds = 2 * 60 * settings->comm.timeout_minutes,

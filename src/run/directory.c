@@ -107,6 +107,10 @@ static bool read_recipe(ls_session *session, ls_dist *dist, const char *director
     ok = ok &&
          ls_session_read(session, dist, ls_run_path(directory, "recipe.yaml").text, all, error);
     free(all.items);
+    if (ok) {
+        ls_recipe_upgrade(ls_recipe_settings(session->recipe));
+        session->resolved = ls_resolved_start(session->settings);
+    }
     return ok;
 }
 
@@ -116,8 +120,6 @@ bool ls_run_read(ls_session *session, ls_dist *dist, const char *path, const cha
     ls_dist_broadcast(dist, &directory, sizeof directory);
     if (!(directory ? read_recipe : ls_session_read)(session, dist, path, overrides, error))
         return false;
-    if (directory)
-        ls_recipe_upgrade(session->settings);
     const char *given = session->settings->model.network.weights;
     if (directory && !given)
         return read_weights(session, path, weights, error) &&

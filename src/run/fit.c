@@ -66,7 +66,7 @@ static size_t less_reserve(double room, double reserve) {
 
 static void measure_host(ls_session *session) {
     ls_host *host = &session->workload.host;
-    int64_t given = session->settings->threads;
+    int64_t given = session->resolved.threads;
     int64_t threads = session->workload.on_gpu ? 1 : given ? given : count_cores();
     double reserve = RESERVE + (double)threads * RESERVE_A_THREAD;
     double space = ls_free_address_space("");
@@ -83,7 +83,7 @@ static void measure_host(ls_session *session) {
 
 static int64_t largest_of_use(const ls_session *session) {
     const ls_workload *workload = &session->workload;
-    int64_t given = session->settings->train.micro_batch;
+    int64_t given = session->resolved.micro_batch;
     if (workload->batch)
         return ls_divide_up(workload->batch, workload->ranks);
     return ls_min(given ? given : FORWARD_MICRO_BATCH,
@@ -119,12 +119,12 @@ static bool take_smallest(ls_session *session, ls_error *error) {
 }
 
 bool ls_session_fit(ls_session *session, ls_error *error) {
-    ls_settings *settings = session->settings;
+    ls_resolved *resolved = &session->resolved;
     ls_workload *workload = &session->workload;
-    if (settings->precision == LS_PRECISION_AUTO && session->device)
-        settings->precision = session->device->precision;
-    workload->type = ls_precision_dtype(settings->precision);
-    workload->on_gpu = ls_device_wants_gpu(settings->device);
+    if (resolved->precision == LS_PRECISION_AUTO && session->device)
+        resolved->precision = session->device->precision;
+    workload->type = ls_precision_dtype(resolved->precision);
+    workload->on_gpu = ls_device_wants_gpu(session->settings->device);
 
     for (ls_split split = LS_SPLIT_VAL; split < LS_SPLITS; split++)
         if (session->selections[split].samples && session->selections[split].captions)
@@ -138,8 +138,8 @@ bool ls_session_fit(ls_session *session, ls_error *error) {
     if (!ls_dist_agree(session->dist, fit_alone(session, error), error) ||
         !take_smallest(session, error))
         return false;
-    if (!settings->train.micro_batch)
-        settings->train.micro_batch = workload->micro_batch;
+    if (!resolved->micro_batch)
+        resolved->micro_batch = workload->micro_batch;
     return true;
 }
 

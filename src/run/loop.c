@@ -59,7 +59,7 @@ static void log_window(loop *l, const ls_step_state *state) {
         {"loss", window->loss / window->samples},
         {"train_top1", window->top1 / window->samples},
         {"lr",
-         ls_scaled_rate(settings, settings->optimizer.lr) *
+         ls_scaled_rate(settings, l->session->resolved.batch, settings->optimizer.lr) *
              ls_schedule_factor(&l->session->schedule, state->updates - !state->skips_in_row)},
         {"grad_norm", window->grad_norm / window->updates},
         {"loss_scale", state->used_scale},

@@ -49,50 +49,14 @@ static bool find_origin(ls_run *run, origin *from, ls_error *error) {
         dist, from->recipe || ls_context(error, "%s", run->resumed ? run->out : fork), error);
 }
 
-/* 0 while that is still open, and for a model that has none. */
-static int64_t norm_batch_of(const ls_train_settings *train) {
-    return train->norm_batch ? train->norm_batch : train->micro_batch;
-}
-
-/* An exact sum rounds each micro-batch's gradient, so there that size must stay as well. */
-static void keep_norm_batch(ls_settings *settings, const ls_train_settings *then, bool resumed) {
-    ls_train_settings *now = &settings->train;
-    bool automatic = !now->micro_batch;
-    if (automatic && settings->comm.wire == LS_WIRE_EXACT)
-        now->micro_batch = then->micro_batch;
-    if (!now->norm_batch && (automatic || (resumed && now->micro_batch == then->micro_batch)))
-        now->norm_batch = now->micro_batch ? then->norm_batch : norm_batch_of(then);
-}
-
-/* What was resolved once stays, whatever this launch's ranks and devices would make of it. */
-static void keep_resolved(ls_settings *now, const ls_settings *then, bool resumed) {
-    if (resumed && now->train.batch_per_rank &&
-        then->train.batch % now->train.batch_per_rank == 0) {
-        now->train.batch = then->train.batch;
-        now->train.batch_per_rank = 0;
-    }
-    if (now->train.batch == then->train.batch)
-        keep_norm_batch(now, &then->train, resumed);
-    if (now->precision == LS_PRECISION_AUTO)
-        now->precision = then->precision;
-    if (!now->model.network.classes)
-        now->model.network.classes = then->model.network.classes;
-    if (!now->data.rules)
-        now->data.rules = then->data.rules;
-    if (now->data.layout == LS_LAYOUT_AUTO)
-        now->data.layout = then->data.layout;
-    if (resumed && now->comm.algorithm == LS_ALGORITHM_AUTO)
-        now->comm.algorithm = then->comm.algorithm;
-}
-
 /* A run may be made longer or shorter, though a schedule that ends with it then bends. Its
  * micro-batch may change where its norm batch does not. */
 static bool compare_recipes(const ls_settings *then, const ls_settings *now, ls_error *error) {
     ls_settings alike = *now;
     alike.train.epochs = then->train.epochs;
     alike.train.steps = then->train.steps;
-    int64_t group = norm_batch_of(&now->train);
-    bool same_groups = !group || group == norm_batch_of(&then->train);
+    int64_t group = ls_norm_batch_of(&now->train);
+    bool same_groups = !group || group == ls_norm_batch_of(&then->train);
     if (same_groups)
         alike.train.norm_batch = then->train.norm_batch;
     if (!now->train.micro_batch || (same_groups && now->comm.wire != LS_WIRE_EXACT))
@@ -118,8 +82,8 @@ bool ls_run_has_recipe(const ls_run *run, const char *path) {
     ls_recipe *recipe = ls_recipe_load(path, (ls_names){0}, &ignored);
     if (recipe)
         ls_recipe_upgrade(ls_recipe_settings(recipe));
-    bool same =
-        recipe && compare_recipes(ls_recipe_settings(recipe), run->session->settings, &ignored);
+    ls_settings now = ls_resolved_recipe(&run->session->resolved, run->session->settings);
+    bool same = recipe && compare_recipes(ls_recipe_settings(recipe), &now, &ignored);
     ls_recipe_destroy(recipe);
     return same;
 }
@@ -197,7 +161,7 @@ static bool restore(ls_run *run, const origin *from, ls_error *error) {
     ls_restore changes = {.new_optimizer =
                               now->optimizer.name != then->optimizer.name ||
                               (now->optimizer.momentum == 0) != (then->optimizer.momentum == 0),
-                          .new_scaler = now->precision != then->precision,
+                          .new_scaler = run->session->resolved.precision != then->precision,
                           .shift = run->step - from->checkpoint.step};
     if (!ls_engine_restore(run->session->engine, &from->checkpoint.tensors, changes, error))
         return ls_context(error, "%s: the checkpoint is of another model",
@@ -215,9 +179,9 @@ static bool open_from(ls_run *run, const origin *from, ls_error *error) {
     ls_session *session = run->session;
     const ls_settings *then = from->settings;
     if (then)
-        keep_resolved(session->settings, then, run->resumed);
-    if (!session->settings->data.rules)
-        session->settings->data.rules = LS_RULES_NEWEST;
+        ls_resolved_inherit(&session->resolved, session->settings, then, run->resumed);
+    if (!session->resolved.rules)
+        session->resolved.rules = LS_RULES_NEWEST;
     session->choices = run->record.choices;
     run->record.choices = NULL;
     if (then && !ls_run_inherit_classes(run, error))
@@ -226,15 +190,17 @@ static bool open_from(ls_run *run, const origin *from, ls_error *error) {
         return false;
     session->workload.last_micro_batch = then ? (int32_t)then->train.micro_batch : 0;
     session->workload.host.held = ls_tensors_size(&from->checkpoint.tensors);
-    bool ok = !then || !run->resumed || compare_recipes(then, session->settings, error) ||
-              allow_change(run, error);
+    ls_settings now = ls_resolved_recipe(&session->resolved, session->settings);
+    bool ok =
+        !then || !run->resumed || compare_recipes(then, &now, error) || allow_change(run, error);
     if (!ls_dist_agree(session->dist, ok, error) || !ls_session_start(session, then != NULL, error))
         return false;
     ok = check_content(run, error) && check_vocabulary(run, error) &&
          (!then || (place(run, from, error) && restore(run, from, error)));
 
     free(run->record.recipe);
-    run->record.recipe = ok && session->speaks ? ls_recipe_text(session->settings, error) : NULL;
+    now = ls_resolved_recipe(&session->resolved, session->settings);
+    run->record.recipe = ok && session->speaks ? ls_recipe_text(&now, error) : NULL;
     run->record.steps_per_epoch = session->schedule.steps_per_epoch;
     /* Rank 0's text stands for all, as each node makes paths absolute in its own way. */
     return ls_dist_agree(session->dist, ok && (run->record.recipe || !session->speaks), error) &&

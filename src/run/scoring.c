@@ -53,5 +53,5 @@ bool ls_score_check(const ls_session *session, ls_split split, ls_score score, l
                    "values are too large for %s",
                    ls_dataset_describe(session->selections[split].dataset)->path,
                    split == LS_SPLIT_VAL ? "validation" : "test",
-                   ls_precision_names[session->settings->precision]);
+                   ls_precision_names[session->resolved.precision]);
 }

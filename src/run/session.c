@@ -38,14 +38,14 @@ bool ls_session_read(ls_session *session, ls_dist *dist, const char *path, ls_na
     if (!ls_dist_agree(dist, session->recipe != NULL, error))
         return false;
     session->settings = ls_recipe_settings(session->recipe);
+    session->resolved = ls_resolved_start(session->settings);
     ls_dist_watch(dist, 60 * session->settings->comm.timeout_minutes);
     return true;
 }
 
-static bool open_splits(ls_session *session, ls_error *error) {
-    const ls_settings *settings = session->settings;
+static bool open_splits(ls_session *session, ls_data_settings data, ls_error *error) {
     ls_dist_doing(session->dist, LS_OPENING_DATA);
-    if (!ls_splits_open(&session->splits, &settings->data, (uint64_t)settings->seed, error) ||
+    if (!ls_splits_open(&session->splits, &data, (uint64_t)session->settings->seed, error) ||
         !ls_splits_check_files(&session->splits, ls_dist_rank(session->dist),
                                ls_dist_ranks(session->dist), error))
         return false;
@@ -66,7 +66,8 @@ static bool transformed(const ls_session *session, ls_split split, ls_sample_sha
     const ls_data_settings *data = &session->settings->data;
     bool train = split == LS_SPLIT_TRAIN;
     return ls_selection_shape(&session->selections[split],
-                              train ? data->train_transform : data->eval_transform, shape, error) ||
+                              train ? data->train_transform : session->resolved.eval_transform,
+                              shape, error) ||
            ls_context(error, "%s: data.%s_transform", session->name, train ? "train" : "eval");
 }
 
@@ -74,12 +75,13 @@ static bool transformed(const ls_session *session, ls_split split, ls_sample_sha
  * So a recipe without data.eval_transform gets the one that goes with its training transform. */
 static bool derive_transform(ls_session *session, ls_sample_shape trained, ls_sample_shape scored,
                              ls_error *error) {
-    ls_data_settings *data = &session->settings->data;
-    if (data->eval_transform.items || data->rules == LS_RULES_FIRST)
+    ls_resolved *resolved = &session->resolved;
+    if (resolved->eval_transform.items || resolved->rules == LS_RULES_FIRST)
         return true;
-    if (!ls_eval_transform_derive(data->train_transform, trained, scored, &session->derived, error))
+    if (!ls_eval_transform_derive(session->settings->data.train_transform, trained, scored,
+                                  &session->derived, error))
         return false;
-    data->eval_transform = session->derived;
+    resolved->eval_transform = session->derived;
     return true;
 }
 
@@ -110,7 +112,7 @@ static void warn_of_stored_size(const ls_session *session, ls_sample_shape score
     const ls_data_settings *data = &session->settings->data;
     ls_sample_shape trained;
     ls_error ignored;
-    if (session->speaks && scored.channels && !data->eval_transform.items &&
+    if (session->speaks && scored.channels && !session->resolved.eval_transform.items &&
         ls_transform_shape(data->train_transform, scored, &trained, &ignored) &&
         (trained.height != scored.height || trained.width != scored.width))
         ls_log("warning: training makes images %d x %d, but this run began with no "
@@ -121,7 +123,9 @@ static void warn_of_stored_size(const ls_session *session, ls_sample_shape score
 static bool find_shapes(ls_session *session, ls_model_options *options, ls_error *error) {
     size_t named = json_array_size(session->classes);
     options->captions = session->splits.captions;
-    options->data_classes = named ? (int32_t)named : session->splits.classes;
+    options->data_classes = session->resolved.classes ? (int32_t)session->resolved.classes
+                            : named                   ? (int32_t)named
+                                                      : session->splits.classes;
     if (!derive_for_splits(session, error))
         return false;
     for (ls_split split = 0; split < LS_SPLITS; split++) {
@@ -163,7 +167,7 @@ static bool check_labels(ls_session *session, ls_error *error) {
 }
 
 static bool resolve_metric(ls_session *session, ls_error *error) {
-    ls_metric *metric = &session->settings->validate.best;
+    ls_metric *metric = &session->resolved.best;
     bool captioner = ls_model_is_captioner(session->settings);
     if (*metric == LS_METRIC_AUTO)
         *metric = captioner ? LS_METRIC_CIDER : LS_METRIC_TOP1;
@@ -174,25 +178,26 @@ static bool resolve_metric(ls_session *session, ls_error *error) {
 
 static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t *first,
                          ls_error *error) {
-    ls_settings *settings = session->settings;
-    ls_train_settings *train = &settings->train;
+    const ls_settings *settings = session->settings;
+    const ls_train_settings *train = &settings->train;
+    ls_resolved *resolved = &session->resolved;
     const char *missing = !settings->data.train                     ? "data.train"
                           : !train->epochs && !train->steps         ? "train.epochs or train.steps"
                           : !train->batch && !train->batch_per_rank ? "train.batch"
                                                                     : NULL;
     if (missing)
         return ls_refuse(error, "%s: training needs %s", session->name, missing);
-    if (settings->comm.wire == LS_WIRE_EXACT && (!train->micro_batch || !settings->threads))
+    if (settings->comm.wire == LS_WIRE_EXACT && (!resolved->micro_batch || !settings->threads))
         return ls_refuse(
             error,
             "%s: comm.wire: exact needs a number for %s, since `auto` depends on the machine",
-            session->name, train->micro_batch ? "threads" : "train.micro_batch");
-    int64_t share = train->batch_per_rank;
-    train->batch += share * ranks;
-    train->batch_per_rank = 0;
+            session->name, resolved->micro_batch ? "threads" : "train.micro_batch");
+    int64_t share = resolved->batch ? 0 : train->batch_per_rank;
+    resolved->batch += share * ranks;
 
     ls_model_options options = {.training = true};
-    if (!open_splits(session, error) || !ls_classes_choose(session, teacher, first, error) ||
+    if (!open_splits(session, ls_resolved_data(resolved, settings), error) ||
+        !ls_classes_choose(session, teacher, first, error) ||
         !find_shapes(session, &options, error) || !make_model(session, options, error) ||
         !check_scored_size(session, error) || !check_labels(session, error))
         return false;
@@ -202,14 +207,17 @@ static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t
                                   settings->optimizer.groups.items[i].layers, error))
             return ls_context(error, "%s", session->name);
     if (!ls_model_is_captioner(settings))
-        settings->model.network.classes = session->model->classes;
+        resolved->classes = session->model->classes;
 
     ls_workload *workload = &session->workload;
     workload->ranks = ranks;
     workload->epoch_samples = session->splits.train.samples;
-    workload->batch = ls_min(train->batch, workload->epoch_samples);
-    ls_workload_divide(workload, train, share);
-    session->schedule = ls_schedule_make(settings, workload->epoch_samples);
+    workload->batch = ls_min(resolved->batch, workload->epoch_samples);
+    workload->nominal_batch = resolved->batch;
+    workload->bucket_mb = settings->comm.bucket_mb;
+    resolved->norm_batch =
+        ls_workload_divide(workload, resolved->micro_batch, resolved->norm_batch, share);
+    session->schedule = ls_schedule_make(settings, resolved->batch, workload->epoch_samples);
     return true;
 }
 
@@ -226,9 +234,10 @@ bool ls_session_for_training(ls_session *session, int ranks, ls_error *error) {
                             error);
     json_decref(teacher);
     json_decref(first);
+    ls_data_settings data = ls_resolved_data(&session->resolved, settings);
     return ok && ls_dist_follow(dist,
-                                session->speaks && ls_splits_check_training(&session->splits,
-                                                                            &settings->data, error),
+                                session->speaks &&
+                                    ls_splits_check_training(&session->splits, &data, error),
                                 error);
 }
 
@@ -287,19 +296,19 @@ static bool check_head(const ls_session *session, ls_split split, ls_error *erro
 
 static bool for_scoring(ls_session *session, ls_split split, ls_error *error) {
     /* The splits that are not needed may be absent from this machine. */
-    ls_data_settings *data = &session->settings->data;
-    if (split == LS_SPLIT_TEST || data->val) {
-        data->train = NULL;
-        data->train_samples = 0;
+    ls_data_settings data = ls_resolved_data(&session->resolved, session->settings);
+    if (split == LS_SPLIT_TEST || data.val) {
+        data.train = NULL;
+        data.train_samples = 0;
     }
     if (split == LS_SPLIT_TEST) {
-        data->val = NULL;
-        data->val_fraction = 0;
-        data->val_samples = 0;
+        data.val = NULL;
+        data.val_fraction = 0;
+        data.val_samples = 0;
     } else {
-        data->test = NULL;
+        data.test = NULL;
     }
-    if (!open_splits(session, error))
+    if (!open_splits(session, data, error))
         return false;
     session->selections[LS_SPLIT_TRAIN].samples = 0;
     if (!session->selections[split].samples)
@@ -319,11 +328,11 @@ bool ls_session_for_predicting(ls_session *session, ls_sample_shape stored, int3
     ls_model_options options = {.captions = {.vocabulary = vocabulary, .longest = 1}};
     session->workload.predictions[0] = images;
     ls_sample_shape any = {.channels = stored.channels, .type = stored.type};
-    bool ok = derive_transform(session, any, any, error) &&
-              (ls_transform_shape(session->settings->data.eval_transform, stored,
-                                  &options.eval_input, error) ||
-               ls_context(error, "%s: data.eval_transform", session->name)) &&
-              make_trained_model(session, options, error);
+    bool ok =
+        derive_transform(session, any, any, error) &&
+        (ls_transform_shape(session->resolved.eval_transform, stored, &options.eval_input, error) ||
+         ls_context(error, "%s: data.eval_transform", session->name)) &&
+        make_trained_model(session, options, error);
     return ls_dist_agree(session->dist, ok, error);
 }
 

@@ -121,7 +121,7 @@ ls_loader_options ls_session_loader_options(const ls_session *session, ls_split 
     const ls_data_settings *data = &session->settings->data;
     const ls_workload *workload = &session->workload;
     ls_loader_options options = {.selection = session->selections[split],
-                                 .transforms = data->eval_transform,
+                                 .transforms = session->resolved.eval_transform,
                                  .seed = (uint64_t)session->settings->seed,
                                  .batch = session->selections[split].samples,
                                  .micro_batch = workload->micro_batch,
@@ -157,12 +157,12 @@ static bool open_loader(ls_session *session, ls_split split, int64_t steps, ls_e
 }
 
 bool ls_session_start(ls_session *session, bool restoring, ls_error *error) {
-    session->device = ls_device_open(session->settings, session->dist, error);
+    session->device = ls_device_open(session->settings, &session->resolved, session->dist, error);
     if (!session->device)
         return false;
     bool sums_on_host = session->workload.batch && !session->device->backend->connect;
     if ((sums_on_host &&
-         !ls_dist_select_algorithm(session->dist, &session->settings->comm.algorithm, error)) ||
+         !ls_dist_select_algorithm(session->dist, &session->resolved.algorithm, error)) ||
         !ls_session_fit(session, error))
         return false;
     session->engine = ls_engine_create(session->device, &session->workload, error);

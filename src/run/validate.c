@@ -65,7 +65,7 @@ bool ls_run_validate(ls_run *run, ls_error *error) {
     if (!score_split(run, LS_SPLIT_VAL, &score, error))
         return false;
     run->record.val = score;
-    bool best = is_better(session->settings->validate.best, score, run->record.best);
+    bool best = is_better(session->resolved.best, score, run->record.best);
     if (session->speaks) {
         log_validation(run, &score);
         ls_log("step %" PRId64 ": validation %s%s", run->step, describe(&score).text,

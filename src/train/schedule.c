@@ -70,14 +70,14 @@ double ls_schedule_factor(const ls_schedule *schedule, int64_t updates) {
     return rise * decays[schedule->settings->name](schedule, (double)updates);
 }
 
-ls_schedule ls_schedule_make(const ls_settings *settings, int64_t epoch_samples) {
-    int64_t per_epoch = ls_divide_up(epoch_samples, settings->train.batch);
+ls_schedule ls_schedule_make(const ls_settings *settings, int64_t batch, int64_t epoch_samples) {
+    int64_t per_epoch = ls_divide_up(epoch_samples, batch);
     return (ls_schedule){.settings = &settings->schedule,
                          .steps_per_epoch = per_epoch,
                          .steps = settings->train.steps + settings->train.epochs * per_epoch};
 }
 
-double ls_scaled_rate(const ls_settings *settings, double lr) {
+double ls_scaled_rate(const ls_settings *settings, int64_t batch, double lr) {
     int64_t reference = settings->optimizer.lr_reference_batch;
-    return reference ? lr * (double)settings->train.batch / (double)reference : lr;
+    return reference ? lr * (double)batch / (double)reference : lr;
 }

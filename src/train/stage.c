@@ -9,7 +9,7 @@ bool ls_step_enter_stage(ls_step *step, int64_t epoch, ls_error *error) {
     ls_engine *engine = step->engine;
     ls_state *state = &engine->state;
     const ls_model *model = state->model;
-    double megabytes = ls_bucket_mb(&model->parameters, model->settings->comm.bucket_mb,
+    double megabytes = ls_bucket_mb(&model->parameters, engine->workload.bucket_mb,
                                     step->collective ? step->collective->bucket_mb : 0);
     ls_step_state now;
     if (!ls_state_download(state, &now, state->step, sizeof now, error) ||

@@ -142,6 +142,7 @@ bool ls_state_open(ls_state *state, ls_device *device, const ls_workload *worklo
                    .model = workload->model,
                    .type = workload->type,
                    .update = {.rule = make_rule(workload), .norms = parameters->own_norms},
+                   .nominal_batch = workload->nominal_batch,
                    .segment_parameter = ls_alloc((size_t)parameters->count, sizeof(int), error),
                    .updates = ls_alloc((size_t)parameters->count, sizeof(int64_t), error),
                    .moved = device->backend->event_create(device, error),
@@ -163,7 +164,8 @@ void ls_state_close(ls_state *state) {
 }
 
 /* The first group that names a parameter is the one that it belongs to. */
-static ls_segment make_segment(const ls_settings *settings, const ls_parameter *parameter) {
+static ls_segment make_segment(const ls_state *state, const ls_parameter *parameter) {
+    const ls_settings *settings = state->model->settings;
     const ls_optimizer_settings *optimizer = &settings->optimizer;
     ls_group_settings group = {.lr = optimizer->lr, .weight_decay = optimizer->weight_decay};
     for (int i = optimizer->groups.count - 1; i >= 0; i--)
@@ -171,7 +173,7 @@ static ls_segment make_segment(const ls_settings *settings, const ls_parameter *
             group = optimizer->groups.items[i];
     bool matrix = parameter->tensor.rank > 1;
     return (ls_segment){
-        .lr = (float)ls_scaled_rate(settings, group.lr),
+        .lr = (float)ls_scaled_rate(settings, state->nominal_batch, group.lr),
         .weight_decay = matrix || optimizer->decay_norm_and_bias ? (float)group.weight_decay : 0,
         .adapt = matrix};
 }
@@ -186,7 +188,7 @@ static void fill_tables(ls_state *state, int64_t epoch, ls_segment *segments, ls
         if (parameter->trains_from > epoch)
             continue;
         ls_segment *segment = &segments[used->segments];
-        *segment = make_segment(state->model->settings, parameter);
+        *segment = make_segment(state, parameter);
         segment->updates = state->updates[index];
         segment->first_block = used->blocks;
         int64_t span = ls_parameter_span(parameter);

@@ -8,6 +8,7 @@
 typedef struct ls_state {
     ls_device *device;
     const ls_model *model;
+    int64_t nominal_batch;
     ls_dtype type;
     ls_update_op update; /* the rule, and how much of each table the present stage uses */
     void *memory;

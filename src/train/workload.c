@@ -15,13 +15,15 @@ static int64_t default_norm_batch(int64_t batch) {
     return best;
 }
 
-void ls_workload_divide(ls_workload *workload, ls_train_settings *train, int64_t share) {
+int64_t ls_workload_divide(ls_workload *workload, int64_t micro_batch, int64_t norm_batch,
+                           int64_t share) {
     if (!ls_model_uses_batch_statistics(workload->model))
-        train->norm_batch = 0;
-    else if (!train->norm_batch && !train->micro_batch)
-        train->norm_batch = share ? share : default_norm_batch(workload->batch);
-    workload->micro_batch = (int32_t)ls_min(train->micro_batch, workload->batch);
-    workload->norm_batch = (int32_t)ls_min(train->norm_batch, workload->batch);
+        norm_batch = 0;
+    else if (!norm_batch && !micro_batch)
+        norm_batch = share ? share : default_norm_batch(workload->batch);
+    workload->micro_batch = (int32_t)ls_min(micro_batch, workload->batch);
+    workload->norm_batch = (int32_t)ls_min(norm_batch, workload->batch);
+    return norm_batch;
 }
 
 bool ls_workload_has_groups(const ls_workload *workload) {

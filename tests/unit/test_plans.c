@@ -262,7 +262,7 @@ static void the_micro_batch_is_fitted_to_memory(void **state) {
 
 static int32_t norm_batch_for(ls_model *model, ls_train_settings train, int64_t share) {
     ls_workload workload = {.model = model, .batch = train.batch};
-    ls_workload_divide(&workload, &train, share);
+    ls_workload_divide(&workload, train.micro_batch, train.norm_batch, share);
     return workload.norm_batch;
 }
 

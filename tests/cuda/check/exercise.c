@@ -119,7 +119,9 @@ static bool open_engine(session *self, ls_error *error) {
                             .ranks = 1,
                             .micro_batch = exercise->micro_batch,
                             .batch = exercise->batch,
-                            .epoch_samples = exercise->batch};
+                            .nominal_batch = exercise->batch,
+                            .epoch_samples = exercise->batch,
+                            .bucket_mb = self->settings.comm.bucket_mb};
     if (self->model && ls_workload_fit(&workload, exercise->batch, self->device->memory, error))
         self->engine = ls_engine_create(self->device, &workload, error);
     return self->engine && ls_engine_prepare(self->engine, NULL, error) &&
@@ -130,7 +132,8 @@ static bool open_step(session *self, ls_error *error) {
     bool connect = self->exercise->connect;
     if (connect && !self->device->backend->connect(self->device, &self->collective, error))
         return false;
-    self->schedule = ls_schedule_make(&self->settings, self->exercise->batch);
+    self->schedule =
+        ls_schedule_make(&self->settings, self->exercise->batch, self->exercise->batch);
     self->step =
         ls_step_create(self->engine, &self->schedule, connect ? &self->collective : NULL, error);
     return self->step && ls_step_enter_stage(self->step, 0, error);
@@ -184,7 +187,6 @@ static bool train(session *self, ls_exercise_result *result, ls_error *error) {
 bool ls_exercise_run(const ls_exercise *exercise, ls_exercise_result *result, ls_error *error) {
     session self = {.exercise = exercise, .settings = ls_exercise_settings(exercise->model)};
     self.settings.precision = exercise->precision;
-    self.settings.train.batch = exercise->batch;
     self.settings.train.steps = exercise->warm_steps + exercise->timed_steps;
     self.settings.cuda.graphs = exercise->graphs;
     bool ok = open_engine(&self, error) && make_batches(&self, error) && open_step(&self, error) &&
