@@ -48,10 +48,18 @@ typedef struct ls_supply {
     bool (*next)(void *self, ls_batch *batch, ls_error *error);
 } ls_supply;
 
+/* What a loss adds up beside itself and its terms. The task says what each one means. */
+enum { LS_TASK_TOTALS = 2 };
+
+LS_INLINE float ls_task_total(const ls_totals *totals, int index) {
+    return index == 0 ? totals->top1 : totals->top5;
+}
+
 /* All integers, so that their sum over micro-batches and ranks has no order. */
 enum { LS_TALLY_DIGITS = 5 };
 typedef struct ls_tally {
-    int64_t samples, top1, top5;   /* of tokens, for a captioner */
+    int64_t terms; /* of the loss: samples, or their tokens */
+    int64_t totals[LS_TASK_TOTALS];
     int64_t loss[LS_TALLY_DIGITS]; /* in fixed point that is wide enough for any fp32 value */
     int64_t not_finite;            /* micro-batches with such a loss */
 } ls_tally;

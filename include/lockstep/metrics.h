@@ -15,6 +15,16 @@ typedef struct ls_metrics_value {
     double value; /* null in JSON if it is not finite */
 } ls_metrics_value;
 
+/* Values with their names. It starts zeroed, and points into itself. */
+typedef struct ls_metrics_line {
+    ls_metrics_value values[LS_METRICS_VALUES];
+    char names[LS_METRICS_VALUES][LS_METRICS_NAME];
+    int count;
+} ls_metrics_line;
+
+/* The value's name is `prefix` followed by `name`. A full line stays as it is. */
+void ls_metrics_add(ls_metrics_line *line, const char *prefix, const char *name, double value);
+
 /* Opens the log in the directory `out` for a run that has made `step` steps: 0 for a new one. What
  * an earlier launch logged for later steps, or left half written, is dropped. */
 ls_metrics *ls_metrics_open(const char *out, int64_t step, bool tensorboard, ls_error *error);

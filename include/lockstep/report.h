@@ -4,13 +4,14 @@
 #define LOCKSTEP_REPORT_H
 
 #include "lockstep/error.h"
+#include "lockstep/score.h"
 #include "lockstep/settings.h"
 
 #include <stdio.h>
 
 typedef struct ls_report_run {
     const char *directory;
-    ls_metric best;       /* the score that makes a validation the best one */
+    const char *best; /* the score that chooses the best validation; if unknown, the first does */
     char *recipe_problem; /* why its recipe is not known, or NULL */
 } ls_report_run;
 
@@ -25,6 +26,10 @@ typedef struct ls_report_input {
     int run_count; /* at least 1 */
     ls_report_key *keys;
     int key_count;
+    /* All that a run may have besides its loss, in the order of their columns. The first list is
+     * not empty, and later ones may repeat a name. */
+    ls_score_kinds *scores;
+    int score_lists;
 } ls_report_input;
 
 typedef struct ls_report ls_report;

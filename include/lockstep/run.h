@@ -49,10 +49,4 @@ bool ls_description_check_weights(const ls_description *description, const char 
 /* Writes a checkpoint's weights to the safetensors file `out`, unless that is somebody else's. */
 bool ls_run_export(ls_dist *dist, const char *checkpoint, const char *out, ls_error *error);
 
-/* How a file of a session's `results` begins, for ls_file_is_own. */
-#define LS_RESULTS_PATTERN "\\[\n  {\n    \"image_id\": *\n    \"caption\": *"
-
-/* As in summary.json; JSON's null for no score. */
-json_t *ls_score_json(ls_score score);
-
 #endif

@@ -8,9 +8,9 @@
 #include "lockstep/loader.h"
 #include "lockstep/recipe.h"
 #include "lockstep/resolved.h"
-#include "lockstep/scorer.h"
 #include "lockstep/step.h"
 #include "lockstep/stop.h"
+#include "lockstep/task.h"
 
 typedef enum ls_split { LS_SPLIT_TRAIN, LS_SPLIT_VAL, LS_SPLIT_TEST, LS_SPLITS } ls_split;
 
@@ -22,6 +22,7 @@ typedef struct ls_session {
     char *name;  /* of the recipe's file */
     ls_recipe *recipe;
     const ls_settings *settings;
+    const ls_task *task;
     ls_resolved resolved;
 
     ls_splits splits;
@@ -46,9 +47,8 @@ typedef struct ls_session {
     ls_collective collective;
     ls_step *step;
     ls_loader *loaders[LS_SPLITS];
-    ls_loader *image_loaders[LS_SPLITS]; /* of the images to caption */
-    struct json_t
-        *results; /* on rank 0: the captions last scored, as a COCO results file has them */
+    ls_loader *input_loaders[LS_SPLITS]; /* of what the task judges the answers to */
+    json_t *results;                     /* on rank 0: the answers that the task last judged */
 } ls_session;
 
 /* First. Rank 0 reads the file for all. */
@@ -86,21 +86,11 @@ bool ls_session_begin_steps(ls_session *session, int64_t steps, ls_error *error)
 /* What the step after the first `steps` consists of. The watchdog takes it as begun. */
 ls_step_request ls_session_request(ls_session *session, int64_t steps);
 
-/* Means over a split. `samples` is 0 where there is no score. */
-typedef struct ls_score {
-    int64_t step, samples;
-    double loss, top1, top5; /* over tokens, for a captioner, whose samples are captions */
-    int64_t images;          /* that were captioned for the metrics below; 0 for a classifier */
-    double captions[LS_CAPTION_METRICS];
-} ls_score;
-
 bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_error *error);
 
 /* Fails if the loss is not finite, as the other numbers then mean nothing. Not collective. */
-bool ls_score_check(const ls_session *session, ls_split split, ls_score score, ls_error *error);
-
-/* Its words with spaces between; free() it. Not collective. */
-char *ls_caption_text(const ls_caption *caption, ls_names vocabulary, ls_error *error);
+bool ls_score_check(const ls_session *session, ls_split split, const ls_score *score,
+                    ls_error *error);
 
 void ls_session_close(ls_session *session);
 

@@ -9,6 +9,7 @@ static bool assume_defaults(ls_session *session, ls_dist *dist, ls_error *error)
     session->recipe = ls_recipe_parse("defaults", text, sizeof text - 1, (ls_names){0}, error);
     if (session->recipe) {
         session->settings = ls_recipe_settings(session->recipe);
+        session->task = ls_task_of(session->settings);
         session->resolved = ls_resolved_start(session->settings);
     }
     return ls_dist_agree(dist, session->recipe != NULL, error);

@@ -15,11 +15,11 @@ static bool choose_split(const ls_settings *settings, const char *name, ls_split
 }
 
 static bool check_results(const ls_session *session, const char *path, ls_error *error) {
-    if (!ls_model_is_captioner(session->settings))
+    if (!session->task->judge)
         return ls_refuse(error, "--results is only for captioners");
-    return ls_dist_follow(session->dist,
-                          session->speaks && ls_file_check_own(path, LS_RESULTS_PATTERN, error),
-                          error);
+    return ls_dist_follow(
+        session->dist,
+        session->speaks && ls_file_check_own(path, session->task->results_pattern, error), error);
 }
 
 static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
@@ -35,12 +35,12 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
               ls_description_compare(arguments->operands[0], &session, split, error) &&
               ls_session_start(&session, false, error) &&
               ls_session_score(&session, split, &score, error) &&
-              ls_score_check(&session, split, score, error);
+              ls_score_check(&session, split, &score, error);
     if (ok && session.speaks) {
         ls_log("scored %s, from %s",
                split == LS_SPLIT_VAL ? "the validation split" : "the test split",
                ls_dataset_describe(session.selections[split].dataset)->path);
-        json_t *json = ls_score_json(score);
+        json_t *json = ls_score_json(&score);
         json_object_del(json, "step");
         ok = ls_json_print(json, error) &&
              (!results || ls_json_write(results, json_incref(session.results), error));

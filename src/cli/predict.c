@@ -14,8 +14,6 @@ typedef struct predictor {
     int64_t top;
     ls_pipeline *pipeline;
     char *pixels;
-    float *logits;
-    ls_caption *captions;
     char **paths; /* of the images in `pixels`; NULL for one that could not be read */
     int bad;
     ls_error first_bad;
@@ -56,7 +54,7 @@ static bool describe_by_image(predictor *p, ls_names images, ls_error *error) {
 
 static bool describe(predictor *p, const char *path, ls_names images, ls_error *error) {
     if (!ls_run_is_directory(path))
-        return ls_model_is_captioner(p->session.settings)
+        return p->session.task->has_vocabulary
                    ? ls_refuse(error,
                                "%s: a captioner needs its vocabulary, so name its run directory",
                                path)
@@ -75,10 +73,8 @@ static bool make_buffers(predictor *p, ls_error *error) {
     size_t samples = (size_t)p->session.workload.micro_batch;
     p->pipeline = ls_pipeline_create(p->session.resolved.eval_transform, p->data.stored, error);
     p->pixels = ls_alloc(samples, ls_sample_size(p->session.model->eval_input), error);
-    p->logits = ls_alloc(samples, (size_t)p->session.model->classes * sizeof(float), error);
-    p->captions = ls_alloc(samples, sizeof *p->captions, error);
     p->paths = ls_alloc(samples, sizeof(char *), error);
-    return p->pipeline && p->pixels && p->logits && p->captions && p->paths;
+    return p->pipeline && p->pixels && p->paths;
 }
 
 static bool load_image(predictor *p, const char *path, int slot, ls_error *error) {
@@ -90,60 +86,6 @@ static bool load_image(predictor *p, const char *path, int slot, ls_error *error
     bool ok = bytes && (ls_pipeline_apply(p->pipeline, source, draw, pixels, error) ||
                         ls_context(error, "%s", path));
     free(bytes);
-    return ok;
-}
-
-/* Uses up the logits. */
-static json_t *best_classes(const predictor *p, float *logits) {
-    int32_t classes = p->session.model->classes;
-    double most = -INFINITY;
-    double sum = 0;
-    for (int32_t c = 0; c < classes; c++)
-        most = fmax(most, logits[c]);
-    for (int32_t c = 0; c < classes; c++)
-        sum += exp(logits[c] - most);
-
-    json_t *list = json_array();
-    for (int64_t taken = 0; taken < ls_min(p->top, classes); taken++) {
-        int32_t best = 0;
-        for (int32_t c = 1; c < classes; c++)
-            best = logits[c] > logits[best] ? c : best;
-        double probability = round(1e8 * exp(logits[best] - most) / sum) / 1e8;
-        json_array_append_new(
-            list, json_pack("{si ss? so}", "class", best, "name",
-                            json_string_value(json_array_get(p->session.classes, (size_t)best)),
-                            "probability", ls_json_number(probability)));
-        logits[best] = -INFINITY;
-    }
-    return list;
-}
-
-static bool print_classes(const predictor *p, const ls_batch *batch, ls_error *error) {
-    bool ok = ls_engine_predict(p->session.engine, batch, p->logits, error);
-    for (int i = 0; ok && i < batch->samples; i++) {
-        if (!p->paths[i])
-            continue;
-        json_t *top = best_classes(p, p->logits + (size_t)i * (size_t)p->session.model->classes);
-        json_t *line = json_pack("{so}", "image", ls_json_text(p->paths[i]));
-        json_object_update(line, json_array_get(top, 0));
-        json_object_set_new(line, "top", top);
-        ok = ls_json_print(line, error);
-    }
-    return ok;
-}
-
-static bool print_captions(const predictor *p, const ls_batch *batch, ls_error *error) {
-    bool ok = ls_engine_generate(p->session.engine, batch, p->captions, error);
-    for (int i = 0; ok && i < batch->samples; i++) {
-        if (!p->paths[i])
-            continue;
-        char *text = ls_caption_text(&p->captions[i], p->data.names, error);
-        ok = text && ls_json_print(json_pack("{so so so}", "image", ls_json_text(p->paths[i]),
-                                             "caption", ls_json_text(text), "score",
-                                             ls_json_number(p->captions[i].score)),
-                                   error);
-        free(text);
-    }
     return ok;
 }
 
@@ -164,12 +106,17 @@ static void load_batch(predictor *p, ls_names images, int first, int32_t samples
 
 static bool predict(predictor *p, ls_names images, ls_error *error) {
     int32_t most = p->session.workload.micro_batch;
+    ls_predicting with = {.engine = p->session.engine,
+                          .model = p->session.model,
+                          .classes = p->session.classes,
+                          .vocabulary = p->data.names,
+                          .top = p->top,
+                          .sources = p->paths};
     for (int first = 0; first < images.count; first += most) {
         ls_batch batch = {.samples = (int32_t)ls_min(most, images.count - first),
                           .images = p->pixels};
         load_batch(p, images, first, batch.samples);
-        if (!(p->session.model->captions.vocabulary ? print_captions : print_classes)(p, &batch,
-                                                                                      error))
+        if (!p->session.task->predict(&with, &batch, error))
             return false;
     }
     if (!p->bad)
@@ -190,19 +137,16 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
               ls_run_read(&p.session, dist, path, ls_arguments_get(arguments, "weights"), overrides,
                           error) &&
               describe(&p, path, images, error) &&
-              ls_session_for_predicting(
-                  &p.session, p.data.stored,
-                  ls_model_is_captioner(p.session.settings) ? p.data.names.count : 0, images.count,
-                  error) &&
+              ls_session_for_predicting(&p.session, p.data.stored,
+                                        p.session.task->has_vocabulary ? p.data.names.count : 0,
+                                        images.count, error) &&
               ls_session_start(&p.session, false, error) && make_buffers(&p, error) &&
               predict(&p, images, error);
     ls_session_close(&p.session);
     ls_pipeline_destroy(p.pipeline);
     ls_description_clear(&p.data);
     free(p.paths);
-    free(p.captions);
     free(p.pixels);
-    free(p.logits);
     return ok;
 }
 

@@ -5,6 +5,7 @@
 #include "lockstep/memory.h"
 #include "lockstep/recipe.h"
 #include "lockstep/report.h"
+#include "lockstep/task.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -52,7 +53,7 @@ static bool read_run(sources *s, int index, const char *directory, ls_error *err
     }
     s->settings[index] = ls_recipe_settings(s->recipes[index]);
     ls_recipe_upgrade(ls_recipe_settings(s->recipes[index]));
-    run->best = s->settings[index]->validate.best;
+    run->best = ls_metric_names[s->settings[index]->validate.best];
     return true;
 }
 
@@ -80,6 +81,21 @@ static bool find_keys(sources *s, ls_error *error) {
     return true;
 }
 
+static bool add_scores(ls_report_input *input, ls_score_kinds kinds, ls_error *error) {
+    ls_score_kinds *list = LS_APPEND(input->scores, input->score_lists, error);
+    if (list)
+        *list = kinds;
+    return list != NULL;
+}
+
+static bool list_scores(ls_report_input *input, ls_error *error) {
+    for (const ls_task *const *task = ls_tasks; *task; task++)
+        if (!add_scores(input, (*task)->totals, error) ||
+            !add_scores(input, (*task)->scores, error))
+            return false;
+    return true;
+}
+
 static bool sources_read(sources *s, const ls_arguments *arguments, ls_error *error) {
     size_t count = (size_t)arguments->count;
     s->input.runs = ls_alloc(count, sizeof(ls_report_run), error);
@@ -91,7 +107,7 @@ static bool sources_read(sources *s, const ls_arguments *arguments, ls_error *er
     for (int i = 0; i < arguments->count; i++)
         if (!read_run(s, i, arguments->operands[i], error))
             return false;
-    return find_keys(s, error);
+    return find_keys(s, error) && list_scores(&s->input, error);
 }
 
 static void sources_clear(sources *s) {
@@ -102,6 +118,7 @@ static void sources_clear(sources *s) {
     ls_recipe_differences_clear(&s->differences);
     free(s->input.runs);
     free(s->input.keys);
+    free(s->input.scores);
     free((void *)s->recipes);
     free((void *)s->settings);
 }

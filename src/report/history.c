@@ -12,21 +12,6 @@ enum { LONGEST_LINE = 8192, LARGEST_SUMMARY = 1 << 20 };
 /* Beyond any fp32 value, and far enough below the largest double for an axis's arithmetic. */
 static const double largest_value = 1e100;
 
-const ls_curve_style ls_curve_styles[] = {
-    [LS_CURVE_LOSS] = {"loss", "Training loss", LS_AXIS_WIDE},
-    [LS_CURVE_VAL_LOSS] = {"val_loss", "Validation loss", LS_AXIS_WIDE},
-    [LS_CURVE_TRAIN_TOP1] = {"train_top1", "Training accuracy, top-1", LS_AXIS_PERCENT},
-    [LS_CURVE_VAL_TOP1] = {"val_top1", "Validation accuracy, top-1", LS_AXIS_PERCENT},
-    [LS_CURVE_VAL_TOP5] = {"val_top5", "Validation accuracy, top-5", LS_AXIS_PERCENT},
-    [LS_CURVE_VAL_BLEU4] = {"val_bleu4", "Validation BLEU-4", LS_AXIS_FROM_ZERO},
-    [LS_CURVE_VAL_CIDER] = {"val_cider", "Validation CIDEr-D", LS_AXIS_FROM_ZERO},
-    [LS_CURVE_LR] = {"lr", "Learning rate", LS_AXIS_FROM_ZERO},
-    [LS_CURVE_GRAD_NORM] = {"grad_norm", "Gradient norm", LS_AXIS_WIDE},
-    [LS_CURVE_LOSS_SCALE] = {"loss_scale", "Loss scale", LS_AXIS_POWERS_OF_TWO},
-    [LS_CURVE_THROUGHPUT] = {"samples_per_s", "Throughput, samples a second", LS_AXIS_FROM_ZERO},
-    [LS_CURVE_DATA_WAIT] = {"data_wait_s", "Waiting for data, seconds", LS_AXIS_FROM_ZERO},
-};
-
 /* Takes over `text`, which is NULL after a failure. */
 static bool add_note(ls_history *run, char *text, ls_error *error) {
     char **note = text ? (char **)LS_APPEND(run->notes.items, run->notes.count, error) : NULL;
@@ -43,11 +28,12 @@ static double number_at(const json_t *object, const char *key) {
     return known ? json_number_value(value) : NAN;
 }
 
-static bool add_points(ls_history *run, double step, const json_t *line, ls_error *error) {
-    run->scores[LS_SCORE_STEP] = fmax(run->scores[LS_SCORE_STEP], step);
-    for (int kind = 0; kind < LS_CURVE_KINDS; kind++) {
+static bool add_points(ls_history *run, const ls_report_layout *layout, double step,
+                       const json_t *line, ls_error *error) {
+    run->step = fmax(run->step, step);
+    for (int kind = 0; kind < layout->curve_count; kind++) {
         ls_curve *curve = &run->curves[kind];
-        double value = number_at(line, ls_curve_styles[kind].name);
+        double value = number_at(line, layout->curves[kind].name);
         if (isnan(value) || (curve->count && curve->points[curve->count - 1].x >= step))
             continue;
         ls_curve_point *point = LS_APPEND(curve->points, curve->count, error);
@@ -58,7 +44,8 @@ static bool add_points(ls_history *run, double step, const json_t *line, ls_erro
     return true;
 }
 
-static bool read_lines(ls_history *run, FILE *stream, ls_error *error) {
+static bool read_lines(ls_history *run, const ls_report_layout *layout, FILE *stream,
+                       ls_error *error) {
     char text[LONGEST_LINE];
     long damaged = 0;
     bool ok = true;
@@ -66,7 +53,7 @@ static bool read_lines(ls_history *run, FILE *stream, ls_error *error) {
         json_t *line = json_loads(text, 0, NULL);
         double step = number_at(line, "step");
         if (step >= 0)
-            ok = add_points(run, step, line, error);
+            ok = add_points(run, layout, step, line, error);
         else /* the last line may just be being written */
             damaged += strchr(text, '\n') && text[strspn(text, " \r\n")];
         json_decref(line);
@@ -81,11 +68,12 @@ static bool read_lines(ls_history *run, FILE *stream, ls_error *error) {
     return ok;
 }
 
-static bool read_metrics(ls_history *run, const char *path, ls_error *error) {
+static bool read_metrics(ls_history *run, const ls_report_layout *layout, const char *path,
+                         ls_error *error) {
     FILE *stream = fopen(path, "rbe");
     if (!stream)
         return add_note(run, ls_format(error, "metrics.jsonl: %s", strerror(errno)), error);
-    bool ok = read_lines(run, stream, error);
+    bool ok = read_lines(run, layout, stream, error);
     fclose(stream);
     return ok;
 }
@@ -111,50 +99,78 @@ static double value_at(const ls_curve *curve, double step) {
     return curve->count && curve->points[at].x == step ? curve->points[at].value : NAN;
 }
 
-/* The log knows the best so far even while the run goes on, so it comes before the summary. */
-static void find_scores(ls_history *run, ls_metric metric) {
-    static const struct {
-        const char *name;
-        ls_curve_kind curve;
-        ls_score_kind best, test;
-    } metrics[] = {
-        [LS_METRIC_TOP1] = {"top1", LS_CURVE_VAL_TOP1, LS_SCORE_BEST_TOP1, LS_SCORE_TEST_TOP1},
-        [LS_METRIC_TOP5] = {"top5", LS_CURVE_VAL_TOP5, LS_SCORE_BEST_TOP5, LS_SCORE_TEST_TOP5},
-        [LS_METRIC_LOSS] = {"loss", LS_CURVE_VAL_LOSS, LS_SCORE_BEST_LOSS, LS_SCORE_TEST_LOSS},
-        [LS_METRIC_BLEU4] = {"bleu4", LS_CURVE_VAL_BLEU4, LS_SCORE_BEST_BLEU4, LS_SCORE_TEST_BLEU4},
-        [LS_METRIC_CIDER] = {"cider", LS_CURVE_VAL_CIDER, LS_SCORE_BEST_CIDER, LS_SCORE_TEST_CIDER},
-    };
-    metric = metric == LS_METRIC_AUTO ? LS_METRIC_TOP1 : metric;
-    const ls_curve *curve = &run->curves[metrics[metric].curve];
-    const ls_curve *losses = &run->curves[LS_CURVE_VAL_LOSS];
-    const json_t *summed_up = json_object_get(run->summary, "best");
-    double sign = metric == LS_METRIC_LOSS ? -1 : 1;
+/* The layout has it. */
+static const ls_curve *curve_named(const ls_history *run, const ls_report_layout *layout,
+                                   const char *prefix, const char *name) {
+    char whole[LS_METRICS_NAME];
+    snprintf(whole, sizeof whole, "%s%s", prefix, name);
+    int at = 0;
+    while (at + 1 < layout->curve_count && strcmp(layout->curves[at].name, whole) != 0)
+        at++;
+    return &run->curves[at];
+}
+
+static const ls_score_kind *kind_of_best(const ls_report_input *input, const char *name) {
+    const ls_score_kind *kind =
+        name ? ls_score_kind_find((ls_score_kinds){&ls_score_loss, 1}, name) : NULL;
+    for (int i = 0; name && !kind && i < input->score_lists; i++)
+        kind = ls_score_kind_find(input->scores[i], name);
+    return kind ? kind : input->scores[0].items;
+}
+
+/* The curve is not empty. */
+static double best_step(const ls_curve *curve, const ls_curve *losses, bool less_is_better) {
     int best = 0;
     for (int i = 1; i < curve->count; i++) {
-        double gain = sign * (curve->points[i].value - curve->points[best].value);
+        double gain =
+            (less_is_better ? -1 : 1) * (curve->points[i].value - curve->points[best].value);
         double loss = value_at(losses, curve->points[i].x);
         double least = value_at(losses, curve->points[best].x);
         if (isnan(loss) != isnan(least) ? isnan(least) : gain > 0 || (gain == 0 && loss < least))
             best = i;
     }
-    double step = curve->count ? curve->points[best].x : number_at(summed_up, "step");
-    run->scores[LS_SCORE_BEST_STEP] = step;
-    for (size_t i = 0; i < LS_COUNT(metrics); i++) {
-        run->scores[metrics[i].best] = curve->count ? value_at(&run->curves[metrics[i].curve], step)
-                                                    : number_at(summed_up, metrics[i].name);
-        run->scores[metrics[i].test] =
-            number_at(json_object_get(run->summary, "test"), metrics[i].name);
-    }
+    return curve->points[best].x;
+}
 
-    /* Steps over the time that they took, which a plain mean of the windows' rates is not. */
-    const ls_curve *rates = &run->curves[LS_CURVE_THROUGHPUT];
+/* Steps over the time that they took, which a plain mean of the windows' rates is not. */
+static double mean_rate(const ls_curve *rates) {
     double time = 0;
     for (int i = 0; i < rates->count; i++)
         time += (i ? rates->points[i].x - rates->points[i - 1].x : 0) / rates->points[i].value;
     double steps = rates->count ? rates->points[rates->count - 1].x - rates->points[0].x : 0;
-    run->scores[LS_SCORE_THROUGHPUT] = rates->count == 1 ? rates->points[0].value
-                                       : time > 0        ? steps / time
-                                                         : NAN;
+    return rates->count == 1 ? rates->points[0].value : time > 0 ? steps / time : NAN;
+}
+
+/* The log knows the best so far even while the run goes on, so it comes before the summary. */
+static void find_scores(ls_history *run, ls_report_layout *layout, const ls_score_kind *chosen) {
+    const ls_curve *curve = curve_named(run, layout, "val_", chosen->name);
+    const json_t *summed_up = json_object_get(run->summary, "best");
+    double step = curve->count ? best_step(curve, curve_named(run, layout, "val_", "loss"),
+                                           chosen->less_is_better)
+                               : number_at(summed_up, "step");
+    for (int i = 0; i < layout->column_count; i++) {
+        ls_table_column *column = &layout->columns[i];
+        const char *name = column->kind->name;
+        switch (column->source) {
+        case LS_COLUMN_STEP:
+            run->scores[i] = run->step;
+            break;
+        case LS_COLUMN_BEST_STEP:
+            run->scores[i] = step;
+            break;
+        case LS_COLUMN_BEST:
+            run->scores[i] = curve->count ? value_at(curve_named(run, layout, "val_", name), step)
+                                          : number_at(summed_up, name);
+            break;
+        case LS_COLUMN_TEST:
+            run->scores[i] = number_at(json_object_get(run->summary, "test"), name);
+            break;
+        case LS_COLUMN_THROUGHPUT:
+            run->scores[i] = mean_rate(curve_named(run, layout, "", name));
+            break;
+        }
+        column->top = (column->kind->less_is_better ? fmin : fmax)(column->top, run->scores[i]);
+    }
 }
 
 static bool find_status(ls_history *run, ls_error *error) {
@@ -162,30 +178,35 @@ static bool find_status(ls_history *run, ls_error *error) {
     run->status = json_string_value(json_object_get(run->summary, "status"));
     const char *failure = json_string_value(json_object_get(run->summary, "error"));
     /* A log that goes past the summary is that of a later launch, which has not left its own. */
-    if (!run->status || run->scores[LS_SCORE_STEP] > step) {
+    if (!run->status || run->step > step) {
         run->status = "unfinished";
         return true;
     }
-    run->scores[LS_SCORE_STEP] = fmax(run->scores[LS_SCORE_STEP], step);
+    run->step = fmax(run->step, step);
     return !failure || add_note(run, ls_format(error, "%s", failure), error);
 }
 
-static bool read_run(ls_history *run, const ls_report_run *source, ls_error *error) {
+static bool read_run(ls_report *report, int index, ls_error *error) {
+    ls_history *run = &report->runs[index];
+    const ls_report_run *source = &report->input.runs[index];
+    ls_report_layout *layout = &report->layout;
     run->path = realpath(source->directory, NULL);
     if (!run->path)
         return ls_refuse(error, "%s: %s", source->directory, strerror(errno));
-    run->scores[LS_SCORE_STEP] = NAN;
+    run->step = NAN;
+    run->curves = ls_alloc((size_t)layout->curve_count, sizeof *run->curves, error);
+    run->scores = ls_alloc((size_t)layout->column_count, sizeof *run->scores, error);
     const char *problem = source->recipe_problem;
     char *metrics = ls_format(error, "%s/metrics.jsonl", run->path);
     char *summary = ls_format(error, "%s/summary.json", run->path);
-    bool ok = metrics && summary &&
+    bool ok = run->curves && run->scores && metrics && summary &&
               (!problem || add_note(run, ls_format(error, "%s", problem), error)) &&
-              read_metrics(run, metrics, error) && read_summary(run, summary, error) &&
+              read_metrics(run, layout, metrics, error) && read_summary(run, summary, error) &&
               find_status(run, error);
     free(metrics);
     free(summary);
     if (ok)
-        find_scores(run, source->best);
+        find_scores(run, layout, kind_of_best(&report->input, source->best));
     return ok;
 }
 
@@ -205,10 +226,12 @@ ls_report *ls_report_create(ls_report_input input, ls_error *error) {
     ls_report *report = ls_alloc(1, sizeof *report, error);
     if (!report)
         return NULL;
-    *report = (ls_report){input, ls_alloc((size_t)input.run_count, sizeof(ls_history), error)};
-    bool ok = report->runs != NULL;
+    *report = (ls_report){.input = input,
+                          .runs = ls_alloc((size_t)input.run_count, sizeof(ls_history), error)};
+    bool ok =
+        report->runs && ls_report_lay_out(&report->layout, input.scores, input.score_lists, error);
     for (int i = 0; ok && i < input.run_count; i++)
-        ok = read_run(&report->runs[i], &input.runs[i], error);
+        ok = read_run(report, i, error);
     if (!ok) {
         ls_report_destroy(report);
         return NULL;
@@ -222,14 +245,18 @@ void ls_report_destroy(ls_report *report) {
         return;
     for (int i = 0; report->runs && i < report->input.run_count; i++) {
         ls_history *run = &report->runs[i];
-        for (int kind = 0; kind < LS_CURVE_KINDS; kind++)
+        for (int kind = 0; run->curves && kind < report->layout.curve_count; kind++)
             free(run->curves[kind].points);
         for (int note = 0; note < run->notes.count; note++)
             free(run->notes.items[note]);
         free((void *)run->notes.items);
         json_decref(run->summary);
+        free(run->curves);
+        free(run->scores);
         free(run->path);
     }
+    free(report->layout.curves);
+    free(report->layout.columns);
     free(report->runs);
     free(report);
 }

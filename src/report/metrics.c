@@ -18,6 +18,14 @@ struct ls_metrics {
     json_t *logged; /* all that earlier launches logged at the first step, in one object */
 };
 
+void ls_metrics_add(ls_metrics_line *line, const char *prefix, const char *name, double value) {
+    if (line->count == LS_METRICS_VALUES)
+        return;
+    char *whole = line->names[line->count];
+    snprintf(whole, LS_METRICS_NAME, "%s%s", prefix, name);
+    line->values[line->count++] = (ls_metrics_value){whole, value};
+}
+
 /* Finds where the lines of later steps begin. A damaged line at the end goes with them; one that
  * good lines follow is left, rather than lose those. */
 static bool rewind_lines(ls_metrics *metrics, ls_error *error) {

@@ -22,7 +22,7 @@ static void write_notes(FILE *stream, const ls_report *report) {
 
 typedef struct selection {
     const ls_report *report;
-    ls_curve_kind kind;
+    int kind;
 } selection;
 
 static ls_series series_of(const void *self, int run) {
@@ -31,16 +31,16 @@ static ls_series series_of(const void *self, int run) {
     return (ls_series){.name = history->name, .curve = &history->curves[of->kind], .colour = run};
 }
 
-static void write_plot(FILE *stream, const ls_report *report, ls_curve_kind kind) {
-    ls_plot plot = {.title = ls_curve_styles[kind].title,
+static void write_plot(FILE *stream, const ls_report *report, int kind) {
+    ls_plot plot = {.title = report->layout.curves[kind].title,
                     .x_name = "step",
-                    .axis = ls_curve_styles[kind].axis,
+                    .axis = report->layout.curves[kind].axis,
                     .x_end = 1,
                     .series = series_of,
                     .self = &(selection){report, kind},
                     .count = report->input.run_count};
     for (int run = 0; run < plot.count; run++)
-        plot.x_end = fmax(plot.x_end, report->runs[run].scores[LS_SCORE_STEP]);
+        plot.x_end = fmax(plot.x_end, report->runs[run].step);
     ls_plot_write(stream, &plot);
 }
 
@@ -52,8 +52,8 @@ static void write_curves(FILE *stream, const ls_report *report) {
     for (int i = 0; i < report->input.run_count; i++)
         ls_page_label(stream, report, i);
     fputs("\n</div>\n<div class=\"plots\">\n", stream);
-    for (int kind = 0; kind < LS_CURVE_KINDS; kind++)
-        write_plot(stream, report, (ls_curve_kind)kind);
+    for (int kind = 0; kind < report->layout.curve_count; kind++)
+        write_plot(stream, report, kind);
     fputs("</div>\n</section>\n", stream);
 }
 

@@ -3,42 +3,12 @@
 
 #include "lockstep/log.h"
 
-static const struct {
-    const char *name, *title;
-    ls_number_style style;
-    int better; /* +1 if more is, -1 if less is */
-} columns[LS_SCORE_KINDS] = {
-    [LS_SCORE_STEP] = {"step", "step", {0, false}, 0},
-    [LS_SCORE_BEST_STEP] = {"best_step", "best step", {0, false}, 0},
-    [LS_SCORE_BEST_TOP1] = {"best_top1", "best top-1", {2, true}, 1},
-    [LS_SCORE_BEST_TOP5] = {"best_top5", "best top-5", {2, true}, 1},
-    [LS_SCORE_BEST_LOSS] = {"best_loss", "best loss", {4, false}, -1},
-    [LS_SCORE_TEST_TOP1] = {"test_top1", "test top-1", {2, true}, 1},
-    [LS_SCORE_TEST_TOP5] = {"test_top5", "test top-5", {2, true}, 1},
-    [LS_SCORE_TEST_LOSS] = {"test_loss", "test loss", {4, false}, -1},
-    [LS_SCORE_THROUGHPUT] = {"samples_per_s", "samples/s", {1, false}, 1},
-    [LS_SCORE_BEST_BLEU4] = {"best_bleu4", "best BLEU-4", {3, false}, 1},
-    [LS_SCORE_BEST_CIDER] = {"best_cider", "best CIDEr", {3, false}, 1},
-    [LS_SCORE_TEST_BLEU4] = {"test_bleu4", "test BLEU-4", {3, false}, 1},
-    [LS_SCORE_TEST_CIDER] = {"test_cider", "test CIDEr", {3, false}, 1},
-};
-
-/* The best score of a column, or NaN if no run has one. */
-static double top_score(const ls_report *report, int column) {
-    double top = NAN;
-    for (int i = 0; i < report->input.run_count; i++)
-        top = (columns[column].better < 0 ? fmin : fmax)(top, report->runs[i].scores[column]);
-    return top;
-}
-
 void ls_page_scores(FILE *stream, const ls_report *report) {
-    double tops[LS_SCORE_KINDS];
+    const ls_table_column *columns = report->layout.columns;
     fputs(LS_TABLE_START "<th>run</th><th>status</th>", stream);
-    for (int column = 0; column < LS_SCORE_KINDS; column++) {
-        tops[column] = top_score(report, column);
-        if (!isnan(tops[column]))
+    for (int column = 0; column < report->layout.column_count; column++)
+        if (!isnan(columns[column].top))
             fprintf(stream, "<th class=\"number\">%s</th>", columns[column].title);
-    }
     fputs(LS_TABLE_MIDDLE, stream);
     for (int i = 0; i < report->input.run_count; i++) {
         fputs("<tr><th>", stream);
@@ -46,12 +16,13 @@ void ls_page_scores(FILE *stream, const ls_report *report) {
         fputs("</th><td>", stream);
         ls_markup_text(stream, report->runs[i].status, LS_ESCAPE_HTML);
         fputs("</td>", stream);
-        for (int column = 0; column < LS_SCORE_KINDS; column++) {
+        for (int column = 0; column < report->layout.column_count; column++) {
             double score = report->runs[i].scores[column];
-            bool top = columns[column].better && report->input.run_count > 1;
-            if (!isnan(tops[column]))
-                ls_markup_number(stream, score, columns[column].style,
-                                 top && score == tops[column]);
+            const ls_score_kind *kind = columns[column].kind;
+            bool top = columns[column].source >= LS_COLUMN_BEST && report->input.run_count > 1;
+            if (!isnan(columns[column].top))
+                ls_markup_number(stream, score, (ls_number_style){kind->decimals, kind->percent},
+                                 top && score == columns[column].top);
         }
         fputs("</tr>\n", stream);
     }
@@ -112,8 +83,8 @@ static void write_cell(FILE *stream, const char *text, ls_escape escape) {
 void ls_page_csv(FILE *stream, const ls_report *report, ls_escape escape) {
     const char *line_end = escape == LS_ESCAPE_CSV ? "\r\n" : "%0D%0A";
     fputs("run,status", stream);
-    for (int column = 0; column < LS_SCORE_KINDS; column++)
-        fprintf(stream, ",%s", columns[column].name);
+    for (int column = 0; column < report->layout.column_count; column++)
+        fprintf(stream, ",%s", report->layout.columns[column].name);
     for (int key = 0; key < report->input.key_count; key++)
         fprintf(stream, ",%s", report->input.keys[key].name);
     fputs(line_end, stream);
@@ -122,7 +93,7 @@ void ls_page_csv(FILE *stream, const ls_report *report, ls_escape escape) {
         write_cell(stream, run->name, escape);
         fputc(',', stream);
         write_cell(stream, run->status, escape);
-        for (int column = 0; column < LS_SCORE_KINDS; column++) {
+        for (int column = 0; column < report->layout.column_count; column++) {
             double score = run->scores[column];
             fprintf(stream, ",%s", isfinite(score) ? ls_text_number(score).text : "");
         }

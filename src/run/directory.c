@@ -26,7 +26,7 @@ static bool read_checkpoint(ls_dist *dist, const char *path, ls_tensors *weights
     if (!ls_checkpoint_read(dist, path, &checkpoint, error))
         return false;
     ls_record record;
-    ls_record_parse(checkpoint.text, &record, error); /* the weights are of use without it */
+    ls_record_parse(checkpoint.text, NULL, &record, error); /* the weights are of use without it */
     *vocabulary = record.vocabulary;
     *classes = record.classes ? json_incref(record.classes) : ls_classes_beside_checkpoint(path);
     ls_record_clear(&record);

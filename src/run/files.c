@@ -111,8 +111,9 @@ static bool save(ls_run *run, ls_error *error) {
     ls_record record = run->record;
     record.choices = session->choices;
     record.classes = session->classes;
-    ls_checkpoint checkpoint = {
-        .step = run->step, .claim = run->claim, .text = ls_record_text(&record, error)};
+    ls_checkpoint checkpoint = {.step = run->step,
+                                .claim = run->claim,
+                                .text = ls_record_text(&record, session->task, error)};
     bool ok = checkpoint.text && ls_engine_save(session->engine, &checkpoint.tensors, error);
     ok = ls_dist_agree(session->dist, ok, error) &&
          ls_checkpoint_write(session->dist, run->out, &checkpoint, error);
@@ -161,7 +162,7 @@ static bool write_json(const ls_run *run, const char *name, json_t *json, ls_err
            RETRIED(ls_json_write(path.text, json_incref(json), error), error);
 }
 
-bool ls_run_write_best(ls_run *run, ls_score score, ls_error *error) {
+bool ls_run_write_best(ls_run *run, const ls_score *score, ls_error *error) {
     char data[24];
     snprintf(data, sizeof data, "%016" PRIx64, run->record.fingerprints[LS_SPLIT_VAL]);
     json_t *json = ls_score_json(score);
@@ -170,7 +171,7 @@ bool ls_run_write_best(ls_run *run, ls_score score, ls_error *error) {
     bool ok = text ? write_weights(run, "best.safetensors", text, data, error)
                    : ls_fail(error, "out of memory");
     if (ok)
-        run->kept.best = score;
+        run->kept.best = *score;
     ls_stopper_release(&run->stopper);
     free(text);
     json_decref(json);
@@ -199,8 +200,8 @@ static bool summarise(const ls_run *run, ls_run_kept at, ls_stop_reason reason,
                                 failure ? ls_json_text(failure->message) : NULL, "stop_reason",
                                 failure ? NULL : ls_stop_name(reason), "step", (json_int_t)at.step,
                                 "skipped_steps", (json_int_t)at.skipped, "job_id",
-                                ls_json_text(ls_job_id()), "val", ls_score_json(at.val), "best",
-                                ls_score_json(at.best), "test", ls_score_json(at.test));
+                                ls_json_text(ls_job_id()), "val", ls_score_json(&at.val), "best",
+                                ls_score_json(&at.best), "test", ls_score_json(&at.test));
     bool ok = write_json(run, "summary.json", summary, error) &&
               (failure || ls_json_print(json_incref(summary), error));
     json_decref(summary);

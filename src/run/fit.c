@@ -21,10 +21,10 @@ enum { RESERVE = 192 << 20, RESERVE_A_THREAD = 16 << 20, RESERVE_FOR_FILES = 48 
 /* Those of the network, the watchdog and MPI. */
 enum { OTHER_THREADS = 4 };
 
-/* Where there are captions to score, a second loader gives the images alone. */
+/* Where the task judges answers, a second loader gives the inputs alone. */
 static int loaders_of(const ls_session *session, ls_split split) {
     const ls_selection *selection = &session->selections[split];
-    return !selection->samples ? 0 : selection->captions && split != LS_SPLIT_TRAIN ? 2 : 1;
+    return !selection->samples ? 0 : session->task->judge && split != LS_SPLIT_TRAIN ? 2 : 1;
 }
 
 static size_t loading(const void *self, int32_t micro_batch) {
@@ -127,9 +127,9 @@ bool ls_session_fit(ls_session *session, ls_error *error) {
     workload->on_gpu = ls_device_wants_gpu(session->settings->device);
 
     for (ls_split split = LS_SPLIT_VAL; split < LS_SPLITS; split++)
-        if (session->selections[split].samples && session->selections[split].captions)
+        if (session->selections[split].samples)
             workload->predictions[split - LS_SPLIT_VAL] =
-                ls_selection_images(session->selections[split]).samples;
+                ls_task_inputs(session->task, session->selections[split]).samples;
 
     workload->host.loading = loading;
     workload->host.self = session;

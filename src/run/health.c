@@ -73,12 +73,12 @@ bool ls_run_check_steps(const ls_run *run, ls_error *error) {
     return explain(run, error);
 }
 
-bool ls_run_check_validation(const ls_run *run, ls_score before, ls_error *error) {
-    ls_score latest = run->record.val;
-    bool last = latest.step == run->session->schedule.steps;
+bool ls_run_check_validation(const ls_run *run, const ls_score *before, ls_error *error) {
+    const ls_score *latest = &run->record.val;
+    bool last = latest->step == run->session->schedule.steps;
     bool again =
-        before.step >= SETTLING_STEPS && before.step < latest.step && !isfinite(before.loss);
+        before->step >= SETTLING_STEPS && before->step < latest->step && !isfinite(before->loss);
     return !(last || again) || ls_score_check(run->session, LS_SPLIT_VAL, latest, error) ||
            ls_fail(error, "%s. The checkpoint of step %" PRId64 " has the weights", error->message,
-                   latest.step);
+                   latest->step);
 }

@@ -55,9 +55,14 @@ static void show_progress(loop *l) {
 static void log_window(loop *l, const ls_step_state *state) {
     const ls_settings *settings = l->session->settings;
     const ls_log_window *window = &l->run->record.window;
+    ls_score_kinds totals = l->session->task->totals;
+    ls_metrics_line line = {0};
+    ls_metrics_add(&line, "", "loss", window->loss / window->samples);
+    for (int i = 0; i < totals.count; i++)
+        if (totals.items[i].in_training)
+            ls_metrics_add(&line, "train_", totals.items[i].name,
+                           window->totals[i] / window->samples);
     const ls_metrics_value values[] = {
-        {"loss", window->loss / window->samples},
-        {"train_top1", window->top1 / window->samples},
         {"lr",
          ls_scaled_rate(settings, l->session->resolved.batch, settings->optimizer.lr) *
              ls_schedule_factor(&l->session->schedule, state->updates - !state->skips_in_row)},
@@ -66,7 +71,9 @@ static void log_window(loop *l, const ls_step_state *state) {
         {"samples_per_s", l->window.samples / l->window.seconds},
         {"data_wait_s", l->window.waited},
     };
-    ls_run_log(l->run, values, LS_COUNT(values));
+    for (size_t i = 0; i < LS_COUNT(values); i++)
+        ls_metrics_add(&line, "", values[i].name, values[i].value);
+    ls_run_log(l->run, line.values, line.count);
     note_progress(l);
     l->logged = true;
 }
@@ -86,7 +93,8 @@ static void take_in(loop *l, const ls_outcome *outcome, timing took) {
     l->window.samples += took.samples;
     if (ls_is_finite(state->totals.loss)) {
         window->loss += state->totals.loss;
-        window->top1 += state->totals.top1;
+        for (int i = 0; i < LS_TASK_TOTALS; i++)
+            window->totals[i] += ls_task_total(&state->totals, i);
         window->samples += state->totals.samples;
     }
     if (!state->skips_in_row && ls_is_finite(state->grad_norm)) {
@@ -198,7 +206,7 @@ static bool validate(loop *l, ls_error *error) {
     bool scored = ls_run_validate(run, error) || error->status == LS_STOPPED;
     if (!scored && error->status != LS_BAD_INPUT)
         return false;
-    if (!scored || !ls_run_check_validation(run, before, error)) {
+    if (!scored || !ls_run_check_validation(run, &before, error)) {
         /* The steps were sound, and a fault of the split must not cost them. */
         ls_error cause = *error;
         if (run->saved == run->step || save(l, error))
@@ -257,5 +265,5 @@ bool ls_run_loop(ls_run *run, ls_error *error) {
     while (ok && l.queued < session->schedule.steps && !run->stop_reason)
         ok = queue_step(&l, error) && read_outcomes(&l, ls_step_lag(session->step), error) &&
              between_steps(&l, error);
-    return ok && (run->stop_reason || ls_run_check_validation(run, run->record.val, error));
+    return ok && (run->stop_reason || ls_run_check_validation(run, &run->record.val, error));
 }

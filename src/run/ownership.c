@@ -11,15 +11,20 @@
 #include <sys/stat.h>
 
 static const struct {
-    const char *name, *pattern;
-    bool of_captioner;
+    const char *name;
+    const char *pattern; /* NULL for a file of results, which has the task's */
 } files[] = {
-    {"data.json", "{\n  \"height\": *\n  \"width\": *\n  \"type\": *\n  \"regions\": *", false},
-    {"summary.json", "{\n  \"status\": *\n  \"skipped_steps\": *\n  \"job_id\": *", false},
-    {"metrics.jsonl", "{\"step\": *, \"epoch\": *", false},
-    {"results-val.json", LS_RESULTS_PATTERN, true},
-    {"results-test.json", LS_RESULTS_PATTERN, true},
+    {"data.json", "{\n  \"height\": *\n  \"width\": *\n  \"type\": *\n  \"regions\": *"},
+    {"summary.json", "{\n  \"status\": *\n  \"skipped_steps\": *\n  \"job_id\": *"},
+    {"metrics.jsonl", "{\"step\": *, \"epoch\": *"},
+    {"results-val.json", NULL},
+    {"results-test.json", NULL},
 };
+
+/* NULL for a file that this run does not write. */
+static const char *pattern_of(const ls_run *run, size_t file) {
+    return files[file].pattern ? files[file].pattern : run->session->task->results_pattern;
+}
 
 static bool is_taken(const char *path) {
     struct stat status;
@@ -38,8 +43,7 @@ bool ls_run_check_out(const ls_run *run, ls_error *error) {
     bool looks = run->session->speaks && !holds_a_run(run);
     for (size_t i = 0; looks && ok && i < LS_COUNT(files); i++) {
         ls_path path = ls_run_path(run->out, files[i].name);
-        if (is_taken(path.text) &&
-            (!files[i].of_captioner || run->session->splits.vocabulary.count))
+        if (is_taken(path.text) && pattern_of(run, i))
             ok = ls_refuse(error,
                            "%s would be replaced, but is not from a run in that directory; move it "
                            "away, or choose another `out`",
@@ -97,7 +101,7 @@ static bool is_own(const ls_run *run, const char *name) {
     ls_path path = ls_run_path(run->out, name);
     for (size_t i = 0; i < LS_COUNT(files); i++)
         if (strcmp(name, files[i].name) == 0)
-            return ls_file_is_own(path.text, files[i].pattern);
+            return ls_file_is_own(path.text, pattern_of(run, i));
     return strcmp(name, "recipe.yaml") == 0 ? is_own_recipe(run, path.text)
                                             : ls_safetensors_is_own(path.text);
 }

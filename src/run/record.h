@@ -7,8 +7,8 @@
 
 /* Sums over the steps since the last line of the log. */
 typedef struct ls_log_window {
-    double loss, top1, samples; /* of steps whose loss was finite */
-    double grad_norm, updates;  /* of steps that were applied */
+    double loss, totals[LS_TASK_TOTALS], samples; /* of steps whose loss was finite */
+    double grad_norm, updates;                    /* of steps that were applied */
 } ls_log_window;
 
 /* The splits', and then the teacher's. */
@@ -28,11 +28,9 @@ typedef struct ls_record {
 } ls_record;
 
 /* free() it. */
-char *ls_record_text(const ls_record *record, ls_error *error);
-bool ls_record_parse(const char *text, ls_record *record, ls_error *error);
+char *ls_record_text(const ls_record *record, const ls_task *task, ls_error *error);
+/* Without a task, the window gets no totals. */
+bool ls_record_parse(const char *text, const ls_task *task, ls_record *record, ls_error *error);
 void ls_record_clear(ls_record *record);
-
-/* The reverse of ls_score_json. Anything else gives no score. */
-ls_score ls_score_from_json(const json_t *json);
 
 #endif

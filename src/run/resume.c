@@ -38,7 +38,7 @@ static bool find_origin(ls_run *run, origin *from, ls_error *error) {
         return false;
     if (!from->checkpoint.text)
         return true;
-    if (ls_record_parse(from->checkpoint.text, &run->record, error))
+    if (ls_record_parse(from->checkpoint.text, run->session->task, &run->record, error))
         from->recipe = ls_recipe_parse("its recipe", run->record.recipe, strlen(run->record.recipe),
                                        (ls_names){0}, error);
     if (from->recipe) {

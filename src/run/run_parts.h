@@ -50,7 +50,7 @@ void ls_run_note_outcome(ls_run *run, const ls_outcome *outcome);
 /* Fails a run that cannot learn, going by its steps so far. */
 bool ls_run_check_steps(const ls_run *run, ls_error *error);
 /* Fails a run whose validation is lost for good. `before` is the one before the latest. */
-bool ls_run_check_validation(const ls_run *run, ls_score before, ls_error *error);
+bool ls_run_check_validation(const ls_run *run, const ls_score *before, ls_error *error);
 
 /* description.c. Not collective. */
 bool ls_run_write_description(const ls_run *run, ls_error *error);
@@ -93,8 +93,8 @@ bool ls_run_begin_files(ls_run *run, ls_error *error);
 bool ls_run_save(ls_run *run, ls_error *error);
 bool ls_run_write_final(ls_run *run, ls_error *error);
 /* Rank 0 only. */
-bool ls_run_write_best(ls_run *run, ls_score score, ls_error *error);
-/* Not collective. The captions that were last scored, if this rank has any. */
+bool ls_run_write_best(ls_run *run, const ls_score *score, ls_error *error);
+/* Not collective. The answers that were last judged, if this rank has any. */
 bool ls_run_write_results(ls_run *run, ls_split split, ls_error *error);
 /* Rank 0 only. A log that cannot be written costs a warning, not the run. */
 void ls_run_log(ls_run *run, const ls_metrics_value *values, int count);

@@ -1,5 +1,5 @@
 /* Scores a split over all ranks. */
-#include "captions.h"
+#include "lockstep/session.h"
 
 #include "lockstep/watchdog.h"
 
@@ -8,7 +8,8 @@ typedef struct scoring {
     const ls_session *session;
 } scoring;
 
-bool ls_scoring_goes_on(const ls_session *session, ls_error *error) {
+static bool goes_on(void *self, ls_error *error) {
+    const ls_session *session = ((const scoring *)self)->session;
     if (!ls_dist_is_doomed(session->dist) && !ls_dist_stop_asked(session->dist) &&
         !(session->stopper && ls_stopper_poll(session->stopper)))
         return true;
@@ -19,7 +20,7 @@ bool ls_scoring_goes_on(const ls_session *session, ls_error *error) {
 static bool next_unless_stopped(void *self, ls_batch *batch, ls_error *error) {
     const scoring *from = self;
     ls_dist_doing(from->session->dist, LS_SCORING);
-    return ls_scoring_goes_on(from->session, error) && ls_loader_next(from->loader, batch, error);
+    return goes_on(self, error) && ls_loader_next(from->loader, batch, error);
 }
 
 bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_error *error) {
@@ -34,20 +35,25 @@ bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_e
     if (!ls_dist_agree(session->dist, ok, error))
         return false;
     ls_dist_sum_int64(session->dist, sum.values, LS_COUNT(sum.values));
-    double samples = (double)sum.tally.samples;
-    *score =
-        (ls_score){.samples = session->image_loaders[split] ? session->selections[split].samples
-                                                            : sum.tally.samples,
-                   .loss = ls_tally_loss(&sum.tally) / samples,
-                   .top1 = (double)sum.tally.top1 / samples,
-                   .top5 = (double)sum.tally.top5 / samples};
-    from.loader = session->image_loaders[split];
-    return !session->image_loaders[split] ||
-           ls_captions_score(session, split, supply, score, error);
+    const ls_task *task = session->task;
+    double terms = (double)sum.tally.terms;
+    *score = (ls_score){.samples = sum.tally.terms, .loss = ls_tally_loss(&sum.tally) / terms};
+    for (int i = 0; i < task->totals.count; i++)
+        ls_score_add(score, task->totals.items[i].name, (double)sum.tally.totals[i] / terms);
+    from.loader = session->input_loaders[split];
+    ls_judging with = {.dist = session->dist,
+                       .engine = session->engine,
+                       .workload = &session->workload,
+                       .split = session->selections[split],
+                       .vocabulary = session->splits.vocabulary,
+                       .supply = supply,
+                       .goes_on = goes_on};
+    return !task->judge || task->judge(&with, score, &session->results, error);
 }
 
-bool ls_score_check(const ls_session *session, ls_split split, ls_score score, ls_error *error) {
-    return !score.samples || isfinite(score.loss) ||
+bool ls_score_check(const ls_session *session, ls_split split, const ls_score *score,
+                    ls_error *error) {
+    return !score->samples || isfinite(score->loss) ||
            ls_fail(error,
                    "%s: the loss on the %s split is not finite: the weights have diverged, or its "
                    "values are too large for %s",

@@ -38,6 +38,7 @@ bool ls_session_read(ls_session *session, ls_dist *dist, const char *path, ls_na
     if (!ls_dist_agree(dist, session->recipe != NULL, error))
         return false;
     session->settings = ls_recipe_settings(session->recipe);
+    session->task = ls_task_of(session->settings);
     session->resolved = ls_resolved_start(session->settings);
     ls_dist_watch(dist, 60 * session->settings->comm.timeout_minutes);
     return true;
@@ -132,10 +133,10 @@ static bool find_shapes(ls_session *session, ls_model_options *options, ls_error
         if (!session->selections[split].samples)
             continue;
         const ls_dataset_info *info = ls_dataset_describe(session->selections[split].dataset);
-        if (session->speaks && split != LS_SPLIT_TRAIN && session->selections[split].captions)
-            ls_scorer_warn_of_size(split == LS_SPLIT_VAL ? "the validation split"
-                                                         : "the test split",
-                                   ls_selection_images(session->selections[split]).samples);
+        int64_t inputs = ls_task_inputs(session->task, session->selections[split]).samples;
+        if (session->speaks && split != LS_SPLIT_TRAIN && inputs)
+            session->task->warn_of_size(
+                split == LS_SPLIT_VAL ? "the validation split" : "the test split", inputs);
         ls_sample_shape shape;
         ls_sample_shape *known = split == LS_SPLIT_TRAIN ? &options->input : &options->eval_input;
         if (!transformed(session, split, &shape, error))
@@ -168,12 +169,15 @@ static bool check_labels(ls_session *session, ls_error *error) {
 
 static bool resolve_metric(ls_session *session, ls_error *error) {
     ls_metric *metric = &session->resolved.best;
-    bool captioner = ls_model_is_captioner(session->settings);
     if (*metric == LS_METRIC_AUTO)
-        *metric = captioner ? LS_METRIC_CIDER : LS_METRIC_TOP1;
-    return captioner || (*metric != LS_METRIC_CIDER && *metric != LS_METRIC_BLEU4) ||
-           ls_refuse(error, "%s: validate.best: %s is only for captioners", session->name,
-                     ls_metric_names[*metric]);
+        *metric = session->task->best;
+    const char *name = ls_metric_names[*metric];
+    const ls_task *const *other = ls_tasks;
+    while (other[1] && !ls_task_score(*other, name))
+        other++;
+    return ls_task_score(session->task, name) ||
+           ls_refuse(error, "%s: validate.best: %s is only for %s", session->name, name,
+                     (*other)->models);
 }
 
 static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t *first,
@@ -206,7 +210,7 @@ static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t
         if (!ls_model_check_names(session->model, "optimizer.groups",
                                   settings->optimizer.groups.items[i].layers, error))
             return ls_context(error, "%s", session->name);
-    if (!ls_model_is_captioner(settings))
+    if (!session->task->has_vocabulary)
         resolved->classes = session->model->classes;
 
     ls_workload *workload = &session->workload;
@@ -341,7 +345,7 @@ void ls_session_close(ls_session *session) {
     ls_engine_destroy(session->engine); /* and so the device is done with the loaders' memory */
     for (ls_split split = 0; split < LS_SPLITS; split++) {
         ls_loader_destroy(session->loaders[split]);
-        ls_loader_destroy(session->image_loaders[split]);
+        ls_loader_destroy(session->input_loaders[split]);
     }
     json_decref(session->results);
     json_decref(session->classes);

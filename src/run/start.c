@@ -148,12 +148,12 @@ static bool open_loader(ls_session *session, ls_split split, int64_t steps, ls_e
     if (!options.selection.samples)
         return true;
     session->loaders[split] = ls_loader_create(&options, error);
-    if (!session->loaders[split] || split == LS_SPLIT_TRAIN || !options.selection.captions)
-        return session->loaders[split] != NULL;
-    options.selection = ls_selection_images(options.selection);
+    options.selection = ls_task_inputs(session->task, options.selection);
     options.batch = options.selection.samples;
-    session->image_loaders[split] = ls_loader_create(&options, error);
-    return session->image_loaders[split] != NULL;
+    if (!session->loaders[split] || split == LS_SPLIT_TRAIN || !options.batch)
+        return session->loaders[split] != NULL;
+    session->input_loaders[split] = ls_loader_create(&options, error);
+    return session->input_loaders[split] != NULL;
 }
 
 bool ls_session_start(ls_session *session, bool restoring, ls_error *error) {

@@ -5,19 +5,11 @@
 
 #include <inttypes.h>
 
-static double merit(ls_metric metric, const ls_score *score) {
-    const double merits[] = {[LS_METRIC_TOP1] = score->top1,
-                             [LS_METRIC_TOP5] = score->top5,
-                             [LS_METRIC_LOSS] = -score->loss,
-                             [LS_METRIC_BLEU4] = score->captions[LS_BLEU4],
-                             [LS_METRIC_CIDER] = score->captions[LS_CIDER]};
-    return merits[metric];
-}
-
-static bool is_better(ls_metric metric, ls_score score, ls_score best) {
-    double gain = merit(metric, &score) - merit(metric, &best);
-    return isfinite(score.loss) &&
-           (!best.samples || gain > 0 || (gain == 0 && score.loss < best.loss));
+static bool is_better(const ls_score_kind *kind, const ls_score *score, const ls_score *best) {
+    double rise = ls_score_get(score, kind->name) - ls_score_get(best, kind->name);
+    double gain = kind->less_is_better ? -rise : rise;
+    return isfinite(score->loss) &&
+           (!best->samples || gain > 0 || (gain == 0 && score->loss < best->loss));
 }
 
 static bool score_split(ls_run *run, ls_split split, ls_score *score, ls_error *error) {
@@ -31,32 +23,30 @@ static bool score_split(ls_run *run, ls_split split, ls_score *score, ls_error *
 }
 
 typedef struct phrase {
-    char text[128];
+    char text[256];
 } phrase;
 
-static phrase describe(const ls_score *score) {
-    phrase said;
-    if (score->images)
-        snprintf(said.text, sizeof said.text, "loss %.4f, BLEU-4 %.3f, CIDEr %.3f", score->loss,
-                 score->captions[LS_BLEU4], score->captions[LS_CIDER]);
-    else
-        snprintf(said.text, sizeof said.text, "loss %.4f, top-1 %.2f%%, top-5 %.2f%%", score->loss,
-                 100 * score->top1, 100 * score->top5);
+static phrase describe(const ls_task *task, const ls_score *score) {
+    phrase said = {""};
+    for (int i = -1; i < task->scores.count; i++) {
+        const ls_score_kind *kind = i < 0 ? &ls_score_loss : &task->scores.items[i];
+        size_t length = strlen(said.text);
+        snprintf(said.text + length, sizeof said.text - length, "%s%s %.*f%s", length ? ", " : "",
+                 kind->label, kind->decimals,
+                 (kind->percent ? 100 : 1) * ls_score_get(score, kind->name),
+                 kind->percent ? "%" : "");
+    }
     return said;
 }
 
 static void log_validation(ls_run *run, const ls_score *score) {
-    char names[LS_CAPTION_METRICS][LS_METRICS_NAME];
-    ls_metrics_value values[4 + LS_CAPTION_METRICS] = {{"val_loss", score->loss},
-                                                       {"val_top1", score->top1},
-                                                       {"val_top5", score->top5},
-                                                       {"val_samples", (double)score->samples}};
-    int count = 4;
-    for (int i = 0; score->images && i < LS_CAPTION_METRICS; i++) {
-        snprintf(names[i], sizeof names[i], "val_%s", ls_caption_metric_names[i]);
-        values[count++] = (ls_metrics_value){names[i], score->captions[i]};
-    }
-    ls_run_log(run, values, count);
+    ls_metrics_line line = {0};
+    ls_metrics_add(&line, "val_", "loss", score->loss);
+    for (int i = 0; i < score->count; i++)
+        if (!score->values[i].is_count)
+            ls_metrics_add(&line, "val_", score->values[i].name, score->values[i].value);
+    ls_metrics_add(&line, "val_", "samples", (double)score->samples);
+    ls_run_log(run, line.values, line.count);
 }
 
 bool ls_run_validate(ls_run *run, ls_error *error) {
@@ -65,10 +55,11 @@ bool ls_run_validate(ls_run *run, ls_error *error) {
     if (!score_split(run, LS_SPLIT_VAL, &score, error))
         return false;
     run->record.val = score;
-    bool best = is_better(session->resolved.best, score, run->record.best);
+    bool best = is_better(ls_task_score(session->task, ls_metric_names[session->resolved.best]),
+                          &score, &run->record.best);
     if (session->speaks) {
         log_validation(run, &score);
-        ls_log("step %" PRId64 ": validation %s%s", run->step, describe(&score).text,
+        ls_log("step %" PRId64 ": validation %s%s", run->step, describe(session->task, &score).text,
                best ? " (best so far)" : "");
         if (!isfinite(score.loss))
             ls_log("warning: the validation loss is not finite, so these weights cannot be the "
@@ -76,7 +67,7 @@ bool ls_run_validate(ls_run *run, ls_error *error) {
     }
     if (!best)
         return true;
-    if (!ls_dist_follow(session->dist, session->speaks && ls_run_write_best(run, score, error),
+    if (!ls_dist_follow(session->dist, session->speaks && ls_run_write_best(run, &score, error),
                         error))
         return false;
     run->record.best = score;
@@ -87,6 +78,7 @@ bool ls_run_test(ls_run *run, ls_error *error) {
     if (!score_split(run, LS_SPLIT_TEST, &run->test, error))
         return false;
     if (run->session->speaks)
-        ls_log("test %s on %" PRId64 " samples", describe(&run->test).text, run->test.samples);
-    return ls_score_check(run->session, LS_SPLIT_TEST, run->test, error);
+        ls_log("test %s on %" PRId64 " samples", describe(run->session->task, &run->test).text,
+               run->test.samples);
+    return ls_score_check(run->session, LS_SPLIT_TEST, &run->test, error);
 }

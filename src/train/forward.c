@@ -40,9 +40,9 @@ static bool collect(ls_engine *engine, int left, ls_tally *tally, ls_error *erro
             return false;
         const ls_totals *totals = &report.control.totals;
         add_loss(tally, totals->loss);
-        tally->samples += (int64_t)totals->samples;
-        tally->top1 += (int64_t)totals->top1;
-        tally->top5 += (int64_t)totals->top5;
+        tally->terms += (int64_t)totals->samples;
+        for (int i = 0; i < LS_TASK_TOTALS; i++)
+            tally->totals[i] += (int64_t)ls_task_total(totals, i);
     }
     return true;
 }

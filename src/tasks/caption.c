@@ -1,0 +1,146 @@
+/* Describes each image in words. The loss and its totals are over tokens. */
+#include "tasks.h"
+
+#include "lockstep/memory.h"
+#include "lockstep/scorer.h"
+
+#include <stdlib.h>
+
+static const ls_score_kind scores[] = {
+    {"bleu4", "BLEU-4", "BLEU-4", .decimals = 3},
+    {"cider", "CIDEr", "CIDEr-D", .decimals = 3},
+};
+
+/* Its words with spaces between; free() it. */
+static char *text_of(const ls_caption *caption, ls_names vocabulary, ls_error *error) {
+    size_t size = 1;
+    for (int32_t i = 0; i < caption->length; i++)
+        size += strlen(vocabulary.items[caption->words[i]]) + 1;
+    char *text = ls_alloc(size, 1, error);
+    char *end = text;
+    for (int32_t i = 0; text && i < caption->length; i++)
+        end = stpcpy(stpcpy(end, i ? " " : ""), vocabulary.items[caption->words[i]]);
+    return text;
+}
+
+static bool predict(const ls_predicting *with, const ls_batch *batch, ls_error *error) {
+    ls_caption *captions = ls_alloc((size_t)batch->samples, sizeof *captions, error);
+    bool ok = captions && ls_engine_generate(with->engine, batch, captions, error);
+    for (int i = 0; ok && i < batch->samples; i++) {
+        if (!with->sources[i])
+            continue;
+        char *text = text_of(&captions[i], with->vocabulary, error);
+        ok = text && ls_json_print(json_pack("{so so so}", "image", ls_json_text(with->sources[i]),
+                                             "caption", ls_json_text(text), "score",
+                                             ls_json_number(captions[i].score)),
+                                   error);
+        free(text);
+    }
+    free(captions);
+    return ok;
+}
+
+/* Data without captions is refused later, when the model is made. */
+static ls_selection images_of(ls_selection split) {
+    return split.captions ? ls_selection_images(split) : (ls_selection){0};
+}
+
+static bool generate(const ls_judging *with, ls_deal deal, ls_caption *captions, ls_error *error) {
+    for (int64_t turn = 0; turn < ls_deal_count(deal); turn++) {
+        ls_batch batch;
+        if (!with->supply.next(with->supply.self, &batch, error) ||
+            !ls_engine_generate(with->engine, &batch, captions + turn * deal.micro_batch, error))
+            return false;
+    }
+    return true;
+}
+
+static bool add_result(const ls_judging *with, ls_scorer *scorer, json_t *results, int64_t position,
+                       const ls_caption *caption, ls_error *error) {
+    ls_selection images = images_of(with->split);
+    ls_references references = {0};
+    char *text = text_of(caption, with->vocabulary, error);
+    bool ok = text &&
+              ls_dataset_references(images.dataset, ls_selection_index(&images, position),
+                                    &references, error) &&
+              (ls_scorer_add(scorer, text, references.captions, error) ||
+               ls_context(error, "%s", references.name));
+    if (ok) {
+        json_t *id =
+            references.id >= 0 ? json_integer(references.id) : ls_json_text(references.name);
+        ok = json_array_append_new(results, json_pack("{so so}", "image_id", id, "caption",
+                                                      ls_json_text(text))) == 0 ||
+             ls_fail(error, "out of memory");
+    }
+    ls_references_clear(&references);
+    free(text);
+    return ok;
+}
+
+/* `all` holds each rank's `share` of captions in turn. The results are as COCO's files have them.
+ */
+static bool score_all(const ls_judging *with, const ls_caption *all, int64_t share, ls_score *score,
+                      json_t **results, ls_error *error) {
+    int64_t images = images_of(with->split).samples;
+    int64_t size = with->workload->micro_batch;
+    int64_t ranks = with->workload->ranks;
+    ls_scorer *scorer = ls_scorer_create(error);
+    json_decref(*results);
+    *results = json_array();
+    bool ok = scorer != NULL;
+    for (int64_t position = 0; ok && position < images; position++) {
+        int64_t batch = position / size;
+        ok =
+            with->goes_on(with->supply.self, error) &&
+            add_result(with, scorer, *results, position,
+                       &all[batch % ranks * share + batch / ranks * size + position % size], error);
+    }
+    double metrics[LS_CAPTION_METRICS];
+    ok = ok && ls_scorer_finish(scorer, metrics, error);
+    ls_scorer_destroy(scorer);
+    score->samples = with->split.samples; /* captions, and not their tokens */
+    ls_score_add_count(score, "images", images);
+    for (int i = 0; ok && i < LS_CAPTION_METRICS; i++)
+        ls_score_add(score, ls_caption_metric_names[i], metrics[i]);
+    return ok;
+}
+
+/* Each rank captions its share of the images. Rank 0 then scores them all as one set, so the score
+ * does not depend on the ranks. */
+static bool judge(const ls_judging *with, ls_score *score, json_t **results, ls_error *error) {
+    const ls_workload *workload = with->workload;
+    ls_deal deal = {.samples = images_of(with->split).samples,
+                    .micro_batch = workload->micro_batch,
+                    .ranks = workload->ranks};
+    int64_t share = ls_deal_count(deal) * deal.micro_batch; /* rank 0's is the largest */
+    deal.rank = workload->rank;
+    ls_caption *mine = ls_alloc((size_t)share, sizeof *mine, error);
+    ls_caption *all = ls_alloc((size_t)share * (size_t)deal.ranks, sizeof *all, error);
+    bool ok = mine && all && generate(with, deal, mine, error);
+    ok = ls_dist_agree(with->dist, ok, error) && ok;
+    if (ok) {
+        ls_dist_gather(with->dist, mine, all, (size_t)share * sizeof *mine);
+        ok = ls_dist_follow(with->dist,
+                            deal.rank == 0 && score_all(with, all, share, score, results, error),
+                            error);
+    }
+    if (ok)
+        ls_dist_broadcast(with->dist, score, sizeof *score);
+    free(mine);
+    free(all);
+    return ok;
+}
+
+const ls_task ls_task_caption = {
+    .models = "captioners",
+    .suits = ls_model_is_captioner,
+    .has_vocabulary = true,
+    .totals = {ls_accuracies, LS_COUNT(ls_accuracies)},
+    .scores = {scores, LS_COUNT(scores)},
+    .best = LS_METRIC_CIDER,
+    .predict = predict,
+    .inputs = images_of,
+    .warn_of_size = ls_scorer_warn_of_size,
+    .judge = judge,
+    .results_pattern = "\\[\n  {\n    \"image_id\": *\n    \"caption\": *",
+};
