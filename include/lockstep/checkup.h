@@ -4,8 +4,8 @@
 
 #include "lockstep/session.h"
 
-/* Collective. Prints its findings to stdout, and fails if any is a fault. The session has only been
- * read; unless `of_recipe`, only the machine is checked. Nothing stays on any disk. */
+/* Collective. Prints its findings to stdout, and fails if any is a fault. The session has only its
+ * job; unless `of_recipe`, only the machine is checked. Nothing stays on any disk. */
 bool ls_checkup_run(ls_session *session, bool of_recipe, ls_error *error);
 
 #endif

@@ -3,7 +3,6 @@
 #ifndef LOCKSTEP_RUN_H
 #define LOCKSTEP_RUN_H
 
-#include "lockstep/json.h"
 #include "lockstep/session.h"
 
 typedef struct ls_run_options {
@@ -11,11 +10,9 @@ typedef struct ls_run_options {
     double launched;    /* when the time budget began, on ls_now's clock */
 } ls_run_options;
 
-/* Starts the run of a session that has only been read, or continues the one in its `out`, and
+/* Starts the run of a session that has only its job, or continues the one in its `out`, and
  * prints the summary. A run that stops early fails with LS_STOPPED. */
 bool ls_run_train(ls_session *session, ls_run_options options, ls_error *error);
-
-/* The calls below only read a run directory. */
 
 bool ls_run_is_directory(const char *path);
 
@@ -33,14 +30,17 @@ typedef struct ls_description {
     json_t *json;
 } ls_description;
 
+/* Not collective. Writes data.json. */
+bool ls_description_write(const char *directory, const ls_job_data *data, ls_error *error);
+
 /* `description` starts zeroed, and is cleared whether or not this succeeds. */
 bool ls_description_read(ls_description *description, const char *directory, ls_error *error);
 void ls_description_clear(ls_description *description);
 
 /* If `directory` holds a run, refuses a split that no transform brings to the size of its images,
  * and one with another vocabulary, unless model.weights stands in for the run's own. */
-bool ls_description_compare(const char *directory, const ls_session *session, ls_split split,
-                            ls_error *error);
+bool ls_description_compare(const char *directory, const ls_job *job, const ls_job_data *data,
+                            ls_split split, ls_error *error);
 
 /* Refuses a safetensors file that was trained with other words than the description's. */
 bool ls_description_check_weights(const ls_description *description, const char *path,

@@ -6,6 +6,7 @@
 
 typedef struct ls_checkup {
     ls_session *session;
+    const ls_job *job;   /* the session's */
     const char *subject; /* of the check in hand */
     int faults, warnings;
     bool data_opened;

@@ -27,7 +27,7 @@ void ls_checkup_find(ls_checkup *checkup, ls_grade grade, const char *fix, const
                                          [LS_GRADE_SKIPPED] = "skipped",
                                          [LS_GRADE_WARNING] = "warning",
                                          [LS_GRADE_FAULT] = "FAULT"};
-    if (!checkup->session->speaks)
+    if (!checkup->job->speaks)
         return;
     char text[2 * sizeof(ls_error)];
     va_list values;
@@ -50,9 +50,9 @@ bool ls_checkup_expect(ls_checkup *checkup, bool ok, const ls_error *error, cons
 }
 
 bool ls_checkup_run(ls_session *session, bool of_recipe, ls_error *error) {
-    ls_checkup checkup = {.session = session};
-    ls_dist_watch(session->dist,
-                  fmin(patience_seconds, 60 * session->settings->comm.timeout_minutes));
+    ls_checkup checkup = {.session = session, .job = &session->job};
+    ls_dist_watch(session->job.dist,
+                  fmin(patience_seconds, 60 * session->job.settings->comm.timeout_minutes));
     for (size_t i = 0; i < LS_COUNT(checks); i++) {
         checkup.subject = checks[i].subject;
         if (of_recipe || !checks[i].of_recipe)
@@ -63,5 +63,5 @@ bool ls_checkup_run(ls_session *session, bool of_recipe, ls_error *error) {
     bool ok = !checkup.faults || ls_fail(error, "found %d fault%s and %d warning%s", checkup.faults,
                                          checkup.faults == 1 ? "" : "s", checkup.warnings,
                                          checkup.warnings == 1 ? "" : "s");
-    return ls_dist_follow(session->dist, ok, error);
+    return ls_dist_follow(session->job.dist, ok, error);
 }

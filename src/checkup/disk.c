@@ -70,7 +70,7 @@ static void check_room(ls_checkup *checkup, const char *scratch) {
     if (statvfs(scratch, &disk) != 0 || disk.f_blocks == 0)
         return;
     uint64_t room = (uint64_t)disk.f_bavail * disk.f_frsize;
-    int64_t copies = ls_max(checkup->session->settings->checkpoint.keep, 1) + 1;
+    int64_t copies = ls_max(checkup->job->settings->checkpoint.keep, 1) + 1;
     if ((double)room < (double)copies * (double)checkup->state_bytes)
         ls_checkup_find(checkup, room < checkup->state_bytes ? LS_GRADE_FAULT : LS_GRADE_WARNING,
                         "make room, lower checkpoint.keep, or move `out`",
@@ -80,16 +80,16 @@ static void check_room(ls_checkup *checkup, const char *scratch) {
 }
 
 static void try_scratch(ls_checkup *checkup, const char *scratch) {
-    ls_session *session = checkup->session;
-    const char *out = session->settings->out;
+    const ls_job *job = checkup->job;
+    const char *out = job->settings->out;
     ls_error error;
     bool seen = ls_file_exists(scratch) ||
                 ls_fail(&error, "%s: what rank 0 writes there is not seen here", out);
-    if (!ls_checkup_expect(checkup, ls_dist_agree(session->dist, seen, &error), &error,
+    if (!ls_checkup_expect(checkup, ls_dist_agree(job->dist, seen, &error), &error,
                            "put `out` on a file system that all nodes share"))
         return;
     double start = ls_now();
-    if (ls_checkup_expect(checkup, write_sample(session->dist, scratch, &error), &error,
+    if (ls_checkup_expect(checkup, write_sample(job->dist, scratch, &error), &error,
                           "make room, check your quota, or move `out`"))
         ls_checkup_find(checkup, LS_GRADE_OK, NULL,
                         "wrote and verified one of %s for %s in %.0f ms",
@@ -98,20 +98,20 @@ static void try_scratch(ls_checkup *checkup, const char *scratch) {
 }
 
 void ls_check_disk(ls_checkup *checkup) {
-    ls_session *session = checkup->session;
-    const char *out = session->settings->out;
+    const ls_job *job = checkup->job;
+    const char *out = job->settings->out;
     scratch_place place = {.name = ".doctor-XXXXXX"};
     ls_error error;
-    ls_dist_doing(session->dist, LS_SAVING);
-    bool made = session->speaks && (out ? make_scratch(out, &place, &error)
-                                        : ls_fail(&error, "the recipe has no `out`"));
-    if (!ls_checkup_expect(checkup, ls_dist_follow(session->dist, made, &error), &error,
+    ls_dist_doing(job->dist, LS_SAVING);
+    bool made = job->speaks && (out ? make_scratch(out, &place, &error)
+                                    : ls_fail(&error, "the recipe has no `out`"));
+    if (!ls_checkup_expect(checkup, ls_dist_follow(job->dist, made, &error), &error,
                            "set `out` to a directory that you may write in"))
         return;
     char scratch[PATH_MAX];
-    ls_dist_broadcast(session->dist, &place, sizeof place);
+    ls_dist_broadcast(job->dist, &place, sizeof place);
     path_of(out, place, scratch);
     try_scratch(checkup, scratch);
-    if (session->speaks)
+    if (job->speaks)
         nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }

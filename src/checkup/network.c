@@ -49,7 +49,7 @@ static float part(int64_t rank, int64_t index) {
 static bool check_result(const probe *self, ls_error *error) {
     float totals[PERIOD] = {0};
     for (int i = 0; i < PERIOD; i++)
-        for (int rank = 0; rank < ls_dist_ranks(self->session->dist); rank++)
+        for (int rank = 0; rank < ls_dist_ranks(self->session->job.dist); rank++)
             totals[i] += part(rank, i);
     for (int64_t i = 0; i < self->count; i++)
         if (self->host[i] != totals[i % PERIOD])
@@ -59,7 +59,7 @@ static bool check_result(const probe *self, ls_error *error) {
 }
 
 static bool sum_once(probe *self, ls_error *error) {
-    ls_dist *dist = self->session->dist;
+    ls_dist *dist = self->session->job.dist;
     const ls_collective *sums = &self->session->collective;
     for (int64_t i = 0; i < self->count; i++)
         self->host[i] = part(ls_dist_rank(dist), i);
@@ -79,13 +79,13 @@ static bool time_sums(probe *self, int64_t count, ls_error *error) {
     for (int i = 0; i < REPEATS; i++)
         if (!sum_once(self, error))
             return false;
-    ls_dist_broadcast(self->session->dist, &self->seconds, sizeof self->seconds);
+    ls_dist_broadcast(self->session->job.dist, &self->seconds, sizeof self->seconds);
     return true;
 }
 
 static void judge_link(ls_checkup *checkup, double tiny_seconds, int64_t bytes, double seconds) {
-    const ls_peers *peers = ls_dist_peers(checkup->session->dist);
-    int nodes = ls_dist_nodes(checkup->session->dist);
+    const ls_peers *peers = ls_dist_peers(checkup->job->dist);
+    int nodes = ls_dist_nodes(checkup->job->dist);
     ls_network network = {.nodes = nodes, .rails = peers->ranks / nodes};
     ls_network_fit(&network, tiny_seconds, bytes, seconds);
     ls_checkup_find(checkup, LS_GRADE_OK, NULL,
@@ -101,11 +101,11 @@ static void judge_link(ls_checkup *checkup, double tiny_seconds, int64_t bytes, 
 /* `bytes` were summed since `before`, and every node has received at least half as many. */
 static void judge_transport(ls_checkup *checkup, const ls_transport *before, int64_t bytes) {
     const ls_session *session = checkup->session;
-    int nodes = ls_dist_nodes(session->dist);
+    int nodes = ls_dist_nodes(session->job.dist);
     ls_transport now = ls_transport_look();
     int64_t own = now.tcp_bytes - before->tcp_bytes;
     int64_t all = own;
-    ls_dist_sum_int64(session->dist, &all, 1);
+    ls_dist_sum_int64(session->job.dist, &all, 1);
     bool tcp = all >= bytes / 2;
     bool gpu = session->device->backend->connect;
     const char *way = tcp           ? "TCP"
@@ -114,10 +114,10 @@ static void judge_transport(ls_checkup *checkup, const ls_transport *before, int
                                     : "a transport other than TCP";
     const char *through = nodes == 1 && !tcp ? ""
                           : !tcp             ? now.device
-                          : own * ls_dist_ranks(session->dist) >= all / 2 ? now.interface
+                          : own * ls_dist_ranks(session->job.dist) >= all / 2 ? now.interface
                                                                           : "";
     const char *algorithm = gpu ? "NCCL's"
-                            : nodes > 1 && session->resolved.algorithm == LS_ALGORITHM_MPI
+                            : nodes > 1 && session->job.resolved.algorithm == LS_ALGORITHM_MPI
                                 ? "MPI's"
                                 : "Lockstep's";
     ls_checkup_find(checkup, LS_GRADE_OK, NULL, "%s all-reduce goes by %s%s%s; MPI is %s",
@@ -138,7 +138,7 @@ static bool measure(ls_checkup *checkup, probe *self, ls_error *error) {
     while (self->count < LARGEST && self->seconds < long_seconds)
         if (!time_sums(self, GROWTH * self->count, error))
             return false;
-    const ls_peers *peers = ls_dist_peers(self->session->dist);
+    const ls_peers *peers = ls_dist_peers(self->session->job.dist);
     size_t bytes = (size_t)self->count * sizeof(float);
     double rate = 2.0 * (peers->ranks - 1) / peers->ranks * (double)bytes / self->seconds;
     ls_checkup_find(checkup, LS_GRADE_OK, NULL,
@@ -155,7 +155,7 @@ static bool measure(ls_checkup *checkup, probe *self, ls_error *error) {
 void ls_check_network(ls_checkup *checkup) {
     ls_session *session = checkup->session;
     ls_device *device = session->device;
-    if (!device || ls_dist_ranks(session->dist) == 1) {
+    if (!device || ls_dist_ranks(session->job.dist) == 1) {
         ls_checkup_find(checkup, LS_GRADE_SKIPPED, NULL, "needs %s",
                         device ? "more than one rank" : "a device");
         return;
@@ -163,13 +163,14 @@ void ls_check_network(ls_checkup *checkup) {
     const ls_backend *backend = device->backend;
     ls_error error;
     probe self = {.session = session};
-    bool ok = (backend->connect ||
-               ls_dist_select_algorithm(session->dist, &session->resolved.algorithm, &error)) &&
-              ls_device_connect(device, session->dist, &session->collective, &error);
+    bool ok =
+        (backend->connect ||
+         ls_dist_select_algorithm(session->job.dist, &session->job.resolved.algorithm, &error)) &&
+        ls_device_connect(device, session->job.dist, &session->collective, &error);
     self.host = ok ? ls_alloc(LARGEST, sizeof(float), &error) : NULL;
     self.memory = self.host ? backend->alloc(device, LARGEST * sizeof(float), &error) : NULL;
     self.event = self.memory ? backend->event_create(device, &error) : NULL;
-    ok = ls_dist_agree(session->dist, self.event != NULL, &error) && self.event &&
+    ok = ls_dist_agree(session->job.dist, self.event != NULL, &error) && self.event &&
          measure(checkup, &self, &error);
     ls_checkup_expect(checkup, ok, &error,
                       "leave that node out (sbatch --exclude) and tell its administrator; on GPUs, "

@@ -15,7 +15,7 @@ void ls_check_device(ls_checkup *checkup) {
     ls_session *session = checkup->session;
     ls_error error;
     ls_device *device = session->device =
-        ls_device_open(session->settings, &session->resolved, session->dist, &error);
+        ls_device_open(session->job.settings, &session->job.resolved, session->job.dist, &error);
     if (!ls_checkup_expect(checkup, device != NULL, &error,
                            "ask the scheduler for one GPU a rank (--gpus-per-node) and load the "
                            "CUDA libraries, or set device=cpu") ||
@@ -78,7 +78,7 @@ static const struct {
 };
 
 static void judge(ls_checkup *checkup, const seat *seats, int ranks) {
-    const ls_dist *dist = checkup->session->dist;
+    const ls_dist *dist = checkup->job->dist;
     double nodes = 0;
     for (int rank = 0; rank < ranks; rank++)
         nodes += 1.0 / seats[rank].at.node_ranks;
@@ -105,17 +105,17 @@ static void judge(ls_checkup *checkup, const seat *seats, int ranks) {
 void ls_check_placement(ls_checkup *checkup) {
     const ls_session *session = checkup->session;
     const ls_device *device = session->device;
-    int ranks = ls_dist_ranks(session->dist);
+    int ranks = ls_dist_ranks(session->job.dist);
     ls_error error;
     seat *seats = ls_alloc((size_t)ranks, sizeof *seats, &error);
-    if (ls_checkup_expect(checkup, ls_dist_agree(session->dist, seats != NULL, &error), &error,
+    if (ls_checkup_expect(checkup, ls_dist_agree(session->job.dist, seats != NULL, &error), &error,
                           "ask for more memory") &&
         seats) {
-        seat mine = {.at = ls_dist_placement(session->dist)};
+        seat mine = {.at = ls_dist_placement(session->job.dist)};
         mine.threads = device && !*device->address ? mine.at.threads : 1;
         snprintf(mine.device, sizeof mine.device, "%s", device ? device->description : "no device");
-        ls_dist_gather(session->dist, &mine, seats, sizeof mine);
-        if (session->speaks)
+        ls_dist_gather(session->job.dist, &mine, seats, sizeof mine);
+        if (session->job.speaks)
             judge(checkup, seats, ranks);
     }
     free(seats);

@@ -8,14 +8,14 @@
 
 void ls_check_data(ls_checkup *checkup) {
     ls_session *session = checkup->session;
-    const ls_selection *selections = session->selections;
-    const ls_peers *peers = ls_dist_peers(session->dist);
+    const ls_selection *selections = session->data.selections;
+    const ls_peers *peers = ls_dist_peers(session->job.dist);
     ls_error error;
     bool ok = ls_session_for_training(session, peers->ranks, &error);
     for (ls_split split = 0; ok && split < LS_SPLITS; split++) {
         ls_dataset *dataset = selections[split].dataset;
         if (dataset && (split == LS_SPLIT_TRAIN || dataset != selections[LS_SPLIT_TRAIN].dataset))
-            ok = ls_dist_agree(session->dist,
+            ok = ls_dist_agree(session->job.dist,
                                ls_dataset_verify(dataset, peers->rank, peers->ranks, &error),
                                &error);
     }
@@ -38,7 +38,7 @@ void ls_check_weights(ls_checkup *checkup) {
         ls_checkup_find(checkup, LS_GRADE_SKIPPED, NULL, "needs the data");
         return;
     }
-    const ls_settings *settings = session->settings;
+    const ls_settings *settings = session->job.settings;
     const char *whole = settings->model.network.weights;
     const char *const paths[] = {whole ? whole : settings->model.captioner.encoder.weights,
                                  settings->distill.teacher.weights};
@@ -46,7 +46,7 @@ void ls_check_weights(ls_checkup *checkup) {
     bool ok = true;
     for (size_t i = 0; ok && i < LS_COUNT(paths); i++)
         ok = !paths[i] || ls_file_exists(paths[i]) || ls_fail(&error, "%s is not there", paths[i]);
-    ok = ls_dist_agree(session->dist, ok, &error) && ls_session_check_weights(session, &error);
+    ok = ls_dist_agree(session->job.dist, ok, &error) && ls_session_check_weights(session, &error);
     if (ls_checkup_expect(checkup, ok, &error,
                           "name a file of that network's weights, at the same path on every node"))
         ls_checkup_find(checkup, LS_GRADE_OK, NULL, "%s",
@@ -65,7 +65,7 @@ void ls_check_memory(ls_checkup *checkup) {
     ls_footprint footprint = {0};
     bool ok = ls_session_fit(session, &error) &&
               ls_workload_footprint(&session->workload, &footprint, &error);
-    if (!ls_checkup_expect(checkup, ls_dist_agree(session->dist, ok, &error), &error,
+    if (!ls_checkup_expect(checkup, ls_dist_agree(session->job.dist, ok, &error), &error,
                            "lower train.micro_batch, ask for more memory, or start fewer ranks a "
                            "node"))
         return;

@@ -38,13 +38,13 @@ static json_t *details_json(const ls_bench *bench) {
 
 static bool print_json(const ls_session *session, const ls_bench *bench, ls_error *error) {
     const ls_workload *workload = &session->workload;
-    json_t *result =
-        json_pack("{ss ss ss si sI si sI sI sf sf}", "model", session->settings->model.network.name,
-                  "device", session->device->description, "precision",
-                  ls_precision_names[session->device->precision], "ranks", workload->ranks, "batch",
-                  (json_int_t)workload->batch, "micro_batch", workload->micro_batch, "steps",
-                  (json_int_t)bench->timed.steps, "skipped_steps", (json_int_t)bench->timed.skipped,
-                  "samples_per_s", samples_per_second(bench), "step_s", step_seconds(bench));
+    json_t *result = json_pack(
+        "{ss ss ss si sI si sI sI sf sf}", "model", session->job.settings->model.network.name,
+        "device", session->device->description, "precision",
+        ls_precision_names[session->device->precision], "ranks", workload->ranks, "batch",
+        (json_int_t)workload->batch, "micro_batch", workload->micro_batch, "steps",
+        (json_int_t)bench->timed.steps, "skipped_steps", (json_int_t)bench->timed.skipped,
+        "samples_per_s", samples_per_second(bench), "step_s", step_seconds(bench));
     for (int i = 0; i < LS_PHASES; i++) {
         char key[32];
         snprintf(key, sizeof key, "%s_s", ls_phase_names[i]);
@@ -83,9 +83,9 @@ static void print_costs(const ls_bench *bench) {
 
 static void print_text(const ls_session *session, const ls_bench *bench) {
     printf("%s in %s, batch %" PRId64 " in micro-batches of %d, on %d x %s\n",
-           session->settings->model.network.name, ls_precision_names[session->device->precision],
-           session->workload.batch, session->workload.micro_batch, session->workload.ranks,
-           session->device->description);
+           session->job.settings->model.network.name,
+           ls_precision_names[session->device->precision], session->workload.batch,
+           session->workload.micro_batch, session->workload.ranks, session->device->description);
     printf("%.1f samples/s; %.2f ms a step over %" PRId64
            " steps, of which %.2f waiting for data\n",
            samples_per_second(bench), 1e3 * step_seconds(bench), bench->timed.steps,
@@ -127,15 +127,15 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
     ls_bench bench = {0};
     bool ok =
         read_options(arguments, &options, error) &&
-        ls_session_read(&session, dist, arguments->operands[0], ls_overrides(arguments), error) &&
+        ls_job_read(&session.job, dist, arguments->operands[0], ls_overrides(arguments), error) &&
         ls_session_for_training(&session, ls_dist_ranks(dist), error) &&
         ls_session_start(&session, false, error) && ls_session_begin_steps(&session, 0, error) &&
         ls_bench_run(&session, options, &bench, error);
     if (!ls_arguments_get(arguments, "ops"))
         bench.cost_count = (int)ls_min(bench.cost_count, FEW_OPS);
-    if (ok && session.speaks && ls_arguments_get(arguments, "json"))
+    if (ok && session.job.speaks && ls_arguments_get(arguments, "json"))
         ok = print_json(&session, &bench, error);
-    else if (ok && session.speaks)
+    else if (ok && session.job.speaks)
         print_text(&session, &bench);
     ls_session_close(&session);
     free(bench.costs);

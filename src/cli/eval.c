@@ -3,6 +3,7 @@
 #include "lockstep/file.h"
 #include "lockstep/log.h"
 #include "lockstep/run.h"
+#include "lockstep/scoring.h"
 
 static bool choose_split(const ls_settings *settings, const char *name, ls_split *split,
                          ls_error *error) {
@@ -14,12 +15,12 @@ static bool choose_split(const ls_settings *settings, const char *name, ls_split
            ls_refuse(error, "--split takes val or test, not '%s'", name);
 }
 
-static bool check_results(const ls_session *session, const char *path, ls_error *error) {
-    if (!session->task->judge)
+static bool check_results(const ls_job *job, const char *path, ls_error *error) {
+    if (!job->task->judge)
         return ls_refuse(error, "--results is only for captioners");
-    return ls_dist_follow(
-        session->dist,
-        session->speaks && ls_file_check_own(path, session->task->results_pattern, error), error);
+    return ls_dist_follow(job->dist,
+                          job->speaks && ls_file_check_own(path, job->task->results_pattern, error),
+                          error);
 }
 
 static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
@@ -27,24 +28,30 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
     ls_split split;
     ls_score score;
     const char *results = ls_arguments_get(arguments, "results");
-    bool ok = ls_run_read(&session, dist, arguments->operands[0],
-                          ls_arguments_get(arguments, "weights"), ls_overrides(arguments), error) &&
-              choose_split(session.settings, ls_arguments_get(arguments, "split"), &split, error) &&
-              (!results || check_results(&session, results, error)) &&
-              ls_session_for_scoring(&session, split, error) &&
-              ls_description_compare(arguments->operands[0], &session, split, error) &&
-              ls_session_start(&session, false, error) &&
-              ls_session_score(&session, split, &score, error) &&
-              ls_score_check(&session, split, &score, error);
-    if (ok && session.speaks) {
+    bool ok =
+        ls_run_read(&session, dist, arguments->operands[0], ls_arguments_get(arguments, "weights"),
+                    ls_overrides(arguments), error) &&
+        choose_split(session.job.settings, ls_arguments_get(arguments, "split"), &split, error) &&
+        (!results || check_results(&session.job, results, error)) &&
+        ls_session_for_scoring(&session, split, error) &&
+        ls_description_compare(arguments->operands[0], &session.job, &session.data, split, error) &&
+        ls_session_start(&session, false, error);
+    ls_scoring scoring = {.job = &session.job,
+                          .data = &session.data,
+                          .workload = &session.workload,
+                          .engine = session.engine};
+    ok = ok && ls_scoring_run(&scoring, split, &score, error) &&
+         ls_scoring_check(&scoring, split, &score, error);
+    if (ok && session.job.speaks) {
         ls_log("scored %s, from %s",
                split == LS_SPLIT_VAL ? "the validation split" : "the test split",
-               ls_dataset_describe(session.selections[split].dataset)->path);
+               ls_job_data_describe(&session.data, split)->path);
         json_t *json = ls_score_json(&score);
         json_object_del(json, "step");
         ok = ls_json_print(json, error) &&
-             (!results || ls_json_write(results, json_incref(session.results), error));
+             (!results || ls_json_write(results, json_incref(scoring.results), error));
     }
+    json_decref(scoring.results);
     ls_session_close(&session);
     return ok;
 }

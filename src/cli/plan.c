@@ -12,12 +12,12 @@
 
 /* A dry run is made on login nodes, so it never asks a GPU, and takes bf16 for its `auto`. */
 static bool resolve(ls_session *session, ls_error *error) {
-    const ls_settings *settings = session->settings;
-    ls_resolved *resolved = &session->resolved;
+    const ls_settings *settings = session->job.settings;
+    ls_resolved *resolved = &session->job.resolved;
     if (resolved->precision == LS_PRECISION_AUTO && ls_device_wants_gpu(settings->device))
         resolved->precision = LS_PRECISION_BF16;
     if (resolved->precision == LS_PRECISION_AUTO) {
-        ls_device *device = ls_device_open(settings, resolved, session->dist, error);
+        ls_device *device = ls_device_open(settings, resolved, session->job.dist, error);
         if (!device)
             return false;
         resolved->precision = device->precision;
@@ -54,8 +54,9 @@ static void print_steps(const ls_session *session) {
         .samples = workload->batch, .micro_batch = workload->micro_batch, .ranks = workload->ranks};
     int64_t micro_batches = ls_divide_up(workload->batch, workload->micro_batch);
     printf("\nSteps\n  %s in %s, on images of %d x %d x %d in %d classes\n",
-           session->settings->model.network.name, ls_precision_names[session->resolved.precision],
-           input.height, input.width, input.channels, session->model->classes);
+           session->job.settings->model.network.name,
+           ls_precision_names[session->job.resolved.precision], input.height, input.width,
+           input.channels, session->model->classes);
     printf("  %" PRId64 " samples; %" PRId64 " steps an epoch, %" PRId64 " in all\n",
            workload->epoch_samples, session->schedule.steps_per_epoch, session->schedule.steps);
     printf("  batch %" PRId64 " as %" PRId64 " x %d; ranks: %d, with up to %" PRId64
@@ -115,8 +116,8 @@ static bool print_buckets(const ls_workload *workload, ls_error *error) {
 static void print_rates(const ls_session *session) {
     enum { WIDTH = 40 };
     const ls_schedule *schedule = &session->schedule;
-    double lr =
-        ls_scaled_rate(session->settings, session->resolved.batch, session->settings->optimizer.lr);
+    double lr = ls_scaled_rate(session->job.settings, session->job.resolved.batch,
+                               session->job.settings->optimizer.lr);
     int64_t rows = ls_min(schedule->steps, 21);
     printf("\nLearning rate\n  %10s %8s %11s\n", "step", "epoch", "lr");
     for (int64_t row = 0; row < rows; row++) {
@@ -197,8 +198,8 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
     bool ok =
         ls_arguments_integer(arguments, "ranks", 1, 1 << 20, &ranks, error) &&
         ls_prospect_read(&prospect, arguments, (int)ranks, error) &&
-        ls_session_read(&session, dist, arguments->operands[0], ls_overrides(arguments), error) &&
-        (key ? print_path(session.settings, key, error)
+        ls_job_read(&session.job, dist, arguments->operands[0], ls_overrides(arguments), error) &&
+        (key ? print_path(session.job.settings, key, error)
              : plan(&session, &prospect, ls_arguments_get(arguments, "graph"), error));
     ls_session_close(&session);
     return ok;

@@ -100,15 +100,15 @@ static bool time_steps(ls_prospect *prospect, ls_session *session, ls_error *err
 }
 
 bool ls_prospect_measure(ls_prospect *prospect, ls_session *session, ls_error *error) {
-    const ls_settings *settings = session->settings;
+    const ls_settings *settings = session->job.settings;
     bool gpu = ls_device_wants_gpu(settings->device);
     ls_network network = network_of(prospect, prospect->ranks);
     session->workload.bucket_mb =
         ls_bucket_mb(&session->model->parameters, settings->comm.bucket_mb,
                      gpu ? 0 : ls_network_bucket_mb(&network));
     if (!settings->threads)
-        session->resolved.threads =
-            ls_max(ls_dist_threads(session->dist, 0) / prospect->node_ranks, 1);
+        session->job.resolved.threads =
+            ls_max(ls_dist_threads(session->job.dist, 0) / prospect->node_ranks, 1);
     prospect->lone.copy_rate = INFINITY;
     return ls_session_start(session, false, error) && ls_session_begin_steps(session, 0, error) &&
            time_steps(prospect, session, error) &&

@@ -47,19 +47,19 @@ static bool describe_by_image(predictor *p, ls_names images, ls_error *error) {
     bool ok = false;
     for (int i = 0; !ok && i < images.count; i++)
         ok = probe(p, images.items[i], i ? &(ls_error){0} : error);
-    if (p->session.settings->model.network.in_channels == 1)
+    if (p->session.job.settings->model.network.in_channels == 1)
         p->data.stored.channels = 1;
     return ok;
 }
 
 static bool describe(predictor *p, const char *path, ls_names images, ls_error *error) {
     if (!ls_run_is_directory(path))
-        return p->session.task->has_vocabulary
+        return p->session.job.task->has_vocabulary
                    ? ls_refuse(error,
                                "%s: a captioner needs its vocabulary, so name its run directory",
                                path)
                    : describe_by_image(p, images, error);
-    const char *weights = p->session.settings->model.network.weights;
+    const char *weights = p->session.job.settings->model.network.weights;
     return ls_description_read(&p->data, path, error) &&
            (!weights || ls_description_check_weights(&p->data, weights, error)) &&
            (!p->data.regions ||
@@ -71,7 +71,7 @@ static bool describe(predictor *p, const char *path, ls_names images, ls_error *
 
 static bool make_buffers(predictor *p, ls_error *error) {
     size_t samples = (size_t)p->session.workload.micro_batch;
-    p->pipeline = ls_pipeline_create(p->session.resolved.eval_transform, p->data.stored, error);
+    p->pipeline = ls_pipeline_create(p->session.job.resolved.eval_transform, p->data.stored, error);
     p->pixels = ls_alloc(samples, ls_sample_size(p->session.model->eval_input), error);
     p->paths = ls_alloc(samples, sizeof(char *), error);
     return p->pipeline && p->pixels && p->paths;
@@ -82,7 +82,7 @@ static bool load_image(predictor *p, const char *path, int slot, ls_error *error
     char *bytes = ls_file_read(path, LS_IMAGE_MAX_BYTES, &source.size, error);
     source.data = bytes;
     char *pixels = p->pixels + (size_t)slot * ls_sample_size(p->session.model->eval_input);
-    ls_draw draw = {.seed = (uint64_t)p->session.settings->seed};
+    ls_draw draw = {.seed = (uint64_t)p->session.job.settings->seed};
     bool ok = bytes && (ls_pipeline_apply(p->pipeline, source, draw, pixels, error) ||
                         ls_context(error, "%s", path));
     free(bytes);
@@ -108,7 +108,7 @@ static bool predict(predictor *p, ls_names images, ls_error *error) {
     int32_t most = p->session.workload.micro_batch;
     ls_predicting with = {.engine = p->session.engine,
                           .model = p->session.model,
-                          .classes = p->session.classes,
+                          .classes = p->session.data.classes,
                           .vocabulary = p->data.names,
                           .top = p->top,
                           .sources = p->paths};
@@ -116,7 +116,7 @@ static bool predict(predictor *p, ls_names images, ls_error *error) {
         ls_batch batch = {.samples = (int32_t)ls_min(most, images.count - first),
                           .images = p->pixels};
         load_batch(p, images, first, batch.samples);
-        if (!p->session.task->predict(&with, &batch, error))
+        if (!p->session.job.task->predict(&with, &batch, error))
             return false;
     }
     if (!p->bad)
@@ -138,7 +138,7 @@ static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
                           error) &&
               describe(&p, path, images, error) &&
               ls_session_for_predicting(&p.session, p.data.stored,
-                                        p.session.task->has_vocabulary ? p.data.names.count : 0,
+                                        p.session.job.task->has_vocabulary ? p.data.names.count : 0,
                                         images.count, error) &&
               ls_session_start(&p.session, false, error) && make_buffers(&p, error) &&
               predict(&p, images, error);

@@ -1,13 +1,14 @@
 #include "commands.h"
 
 #include "lockstep/run.h"
+#include "lockstep/stop.h"
 
 static bool run(const ls_arguments *arguments, ls_dist *dist, ls_error *error) {
     ls_session session = {0};
     ls_run_options options = {.allow_changes = ls_arguments_get(arguments, "allow-changes") != NULL,
                               .launched = arguments->launched};
     bool ok =
-        ls_session_read(&session, dist, arguments->operands[0], ls_overrides(arguments), error) &&
+        ls_job_read(&session.job, dist, arguments->operands[0], ls_overrides(arguments), error) &&
         ls_run_train(&session, options, error);
     ls_session_close(&session);
     return ok;

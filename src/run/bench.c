@@ -25,7 +25,7 @@ static bool run_plain(trial *t, int64_t steps, ls_error *error) {
 static bool run_profiled(trial *t, int64_t steps, ls_profile_options options, ls_error *error) {
     ls_profile_destroy(t->profile);
     t->profile = ls_profile_create(t->session->engine, options, error);
-    return ls_dist_agree(t->session->dist, t->profile != NULL, error) &&
+    return ls_dist_agree(t->session->job.dist, t->profile != NULL, error) &&
            ls_stretch_run(t->session, &t->stretch, steps, t->profile, error);
 }
 
@@ -44,7 +44,7 @@ static bool warm_up(trial *t, ls_error *error) {
 /* A step is split in the proportions of the ranks' total time in each phase. */
 static void split_step(const trial *t, ls_bench *bench) {
     memcpy(bench->phases, ls_profile_times(t->profile)->phases, sizeof bench->phases);
-    ls_dist_sum_double(t->session->dist, bench->phases, LS_PHASES);
+    ls_dist_sum_double(t->session->job.dist, bench->phases, LS_PHASES);
     double total = 0;
     for (int i = 0; i < LS_PHASES; i++)
         total += bench->phases[i];
@@ -71,7 +71,7 @@ static bool time_steps(trial *t, ls_bench *bench, ls_error *error) {
 }
 
 static bool weigh(const trial *t, ls_bench *bench, ls_error *error) {
-    ls_dist *dist = t->session->dist;
+    ls_dist *dist = t->session->job.dist;
     ls_device *device = t->session->device;
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
@@ -105,7 +105,7 @@ static bool time_ops(trial *t, ls_bench *bench, ls_error *error) {
     if (t->trace && !ls_trace_write(t->trace, times, error))
         return false;
     bench->costs = ls_alloc((size_t)times->cost_count, sizeof *bench->costs, error);
-    if (!ls_dist_agree(t->session->dist, bench->costs != NULL, error) || !bench->costs)
+    if (!ls_dist_agree(t->session->job.dist, bench->costs != NULL, error) || !bench->costs)
         return false;
     for (; bench->cost_count < times->cost_count; bench->cost_count++) {
         const ls_cost *cost = &times->costs[bench->cost_count];
@@ -113,7 +113,7 @@ static bool time_ops(trial *t, ls_bench *bench, ls_error *error) {
         bench->flops += cost->flops * (double)cost->launches;
     }
     qsort(bench->costs, (size_t)bench->cost_count, sizeof *bench->costs, costlier_first);
-    ls_dist_sum_double(t->session->dist, &bench->flops, 1);
+    ls_dist_sum_double(t->session->job.dist, &bench->flops, 1);
     bench->flops *=
         (double)bench->timed.samples / (double)t->stretch.samples / bench->timed.seconds;
     return true;
@@ -123,16 +123,16 @@ static bool time_ops(trial *t, ls_bench *bench, ls_error *error) {
 static bool find_peak(const trial *t, ls_bench *bench, ls_error *error) {
     const ls_session *session = t->session;
     bool ok = ls_peak_measure(session->device, session->workload.type, &bench->peak_flops, error);
-    if (!ls_dist_agree(session->dist, ok, error))
+    if (!ls_dist_agree(session->job.dist, ok, error))
         return false;
-    ls_dist_sum_double(session->dist, &bench->peak_flops, 1);
+    ls_dist_sum_double(session->job.dist, &bench->peak_flops, 1);
     return true;
 }
 
 bool ls_bench_run(ls_session *session, ls_bench_options options, ls_bench *bench, ls_error *error) {
     trial t = {.session = session, .options = options};
     if (options.trace) {
-        t.trace = ls_trace_create(session->dist, options.trace, error);
+        t.trace = ls_trace_create(session->job.dist, options.trace, error);
         if (!t.trace)
             return false;
     }

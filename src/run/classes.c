@@ -2,8 +2,9 @@
 
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
+#include "lockstep/run.h"
 #include "lockstep/safetensors.h"
-#include "run_parts.h"
+#include "out.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>
@@ -94,23 +95,23 @@ static bool are_the_same_set(const json_t *a, const json_t *b) {
 }
 
 /* A head that has learnt keeps its order, and the data is numbered to suit it. */
-static bool choose(ls_session *session, const ls_dataset_info *data, json_t *own, json_t *teacher,
-                   json_t *first, ls_error *error) {
-    const ls_settings *settings = session->settings;
-    const int64_t *counts = data->manifest->class_counts;
+static bool choose(ls_job_data *data, const ls_job *job, const ls_dataset_info *info, json_t *own,
+                   json_t *teacher, json_t *first, ls_error *error) {
+    const ls_settings *settings = job->settings;
+    const int64_t *counts = info->manifest->class_counts;
     const char *lacking =
-        json_array_size(session->classes) ? first_lacking(session->classes, own, counts) : NULL;
-    if (lacking && !session->may_change_classes)
+        json_array_size(data->classes) ? first_lacking(data->classes, own, counts) : NULL;
+    if (lacking && !data->may_change_classes)
         return ls_refuse(
             error,
             "%s has the class '%s', which the checkpoint was not trained on; start from "
             "its weights with model.weights, or pass --allow-changes to go on "
             "regardless",
-            data->path, lacking);
-    bool inherits = json_array_size(session->classes) && !lacking;
-    bool taught = json_array_size(teacher) && session->resolved.rules != LS_RULES_FIRST;
-    json_t *chosen = inherits                       ? session->classes
-                     : session->classes             ? own
+            info->path, lacking);
+    bool inherits = json_array_size(data->classes) && !lacking;
+    bool taught = json_array_size(teacher) && job->resolved.rules != LS_RULES_FIRST;
+    json_t *chosen = inherits                       ? data->classes
+                     : data->classes                ? own
                      : taught                       ? teacher
                      : are_the_same_set(first, own) ? first
                                                     : own;
@@ -118,49 +119,70 @@ static bool choose(ls_session *session, const ls_dataset_info *data, json_t *own
         return ls_refuse(error,
                          "%s has the class '%s', which the teacher %s was not trained on; convert "
                          "it with the same --classes as the teacher's data",
-                         data->path, lacking, settings->distill.teacher.weights);
-    bool differs = session->classes
-                       ? !json_equal(teacher, chosen)
-                       : are_the_same_set(first, teacher) && !json_equal(first, teacher);
+                         info->path, lacking, settings->distill.teacher.weights);
+    bool differs = data->classes ? !json_equal(teacher, chosen)
+                                 : are_the_same_set(first, teacher) && !json_equal(first, teacher);
     if (taught && differs)
         return ls_refuse(
             error,
             "the teacher %s does not number its classes as %s does; train both on data "
             "with the same --classes",
             settings->distill.teacher.weights,
-            session->classes ? "the checkpoint" : settings->model.network.weights);
-    if (session->speaks && !json_equal(chosen, own))
-        ls_log("the classes of %s are numbered as %s has them", data->path,
+            data->classes ? "the checkpoint" : settings->model.network.weights);
+    if (job->speaks && !json_equal(chosen, own))
+        ls_log("the classes of %s are numbered as %s has them", info->path,
                inherits ? "the checkpoint"
                : taught ? "the teacher"
                         : "model.weights");
     json_incref(chosen);
-    json_decref(session->classes);
-    session->classes = chosen;
+    json_decref(data->classes);
+    data->classes = chosen;
     return true;
 }
 
-bool ls_classes_choose(ls_session *session, json_t *teacher, json_t *first, ls_error *error) {
-    const ls_dataset_info *data = ls_dataset_describe(session->splits.train.dataset);
-    if (!data->class_names.count)
+bool ls_classes_choose(ls_job_data *data, const ls_job *job, json_t *teacher, json_t *first,
+                       ls_error *error) {
+    const ls_dataset_info *info = ls_dataset_describe(data->splits.train.dataset);
+    if (!info->class_names.count)
         return true;
-    json_t *own = list_of(data->class_names);
+    json_t *own = list_of(info->class_names);
     bool ok =
-        own ? choose(session, data, own, teacher, first, error) : ls_fail(error, "out of memory");
+        own ? choose(data, job, info, own, teacher, first, error) : ls_fail(error, "out of memory");
     json_decref(own);
     return ok;
 }
 
-bool ls_classes_fit(ls_session *session, ls_error *error) {
-    ls_names names = {.count = (int)json_array_size(session->classes)};
+bool ls_classes_fit(ls_job_data *data, int32_t outputs, ls_error *error) {
+    ls_names names = {.count = (int)json_array_size(data->classes)};
     names.items = ls_alloc((size_t)names.count, sizeof(char *), error);
     for (int i = 0; names.items && i < names.count; i++)
-        names.items[i] = (char *)json_string_value(json_array_get(session->classes, (size_t)i));
-    bool ok = names.items && ls_splits_fit_labels(&session->splits, session->model->classes,
-                                                  session->classes ? &names : NULL, error);
+        names.items[i] = (char *)json_string_value(json_array_get(data->classes, (size_t)i));
+    bool ok = names.items &&
+              ls_splits_fit_labels(&data->splits, outputs, data->classes ? &names : NULL, error);
     free(names.items);
-    const ls_selection *train = &session->splits.train;
-    if (ok && !session->classes && train->dataset && !train->captions)
-        session->classes = list_of(ls_dataset_describe(train->dataset)->class_names);
+    const ls_selection *train = &data->splits.train;
+    if (ok && !data->classes && train->dataset && !train->captions)
+        data->classes = list_of(ls_dataset_describe(train->dataset)->class_names);
     return ok;
+}
+
+/* With no names to go by, only their number can show that the classes are the weights'. A recipe
+ * that gives that number says that the labels are the head's own. */
+bool ls_classes_check_head(const ls_job_data *data, const ls_network_settings *network,
+                           ls_split split, int32_t head, ls_error *error) {
+    const ls_dataset_info *info = ls_dataset_describe(data->selections[split].dataset);
+    if (info->captions || json_array_size(data->classes) || info->classes >= head)
+        return true;
+    if (info->manifest && data->classes)
+        return ls_refuse(
+            error,
+            "%s has %d classes, but the weights have %d, which have no names to match; "
+            "convert it with --classes that lists all %d in their order",
+            info->path, info->classes, head, head);
+    return data->classes || network->classes || (network->layers.count && !info->manifest) ||
+           ls_refuse(error,
+                     "%s has %d classes, but the head of %s has %d; if the labels are numbered as "
+                     "its outputs are, set model.classes=%d",
+                     info->path, info->classes, network->weights ? network->weights : "the weights",
+                     head, head);
 }

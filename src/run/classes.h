@@ -4,8 +4,7 @@
 #ifndef LOCKSTEP_RUN_CLASSES_H
 #define LOCKSTEP_RUN_CLASSES_H
 
-#include "lockstep/json.h"
-#include "lockstep/session.h"
+#include "lockstep/job_data.h"
 
 #define LS_CLASSES_KEY "classes"
 
@@ -21,11 +20,16 @@ json_t *ls_classes_beside_checkpoint(const char *path);
 /* Collective. Replaces `*classes` by rank 0's. */
 bool ls_classes_share(ls_dist *dist, json_t **classes, ls_error *error);
 
-/* Settles the classes of a model that is to train on the open splits: the checkpoint's, which the
- * session has, or else those of its teacher, its first weights or its data. */
-bool ls_classes_choose(ls_session *session, json_t *teacher, json_t *first, ls_error *error);
+/* Settles the classes of a model that is to train on the open splits: the checkpoint's, which
+ * `data` has, or else those of its teacher, its first weights or its data. */
+bool ls_classes_choose(ls_job_data *data, const ls_job *job, json_t *teacher, json_t *first,
+                       ls_error *error);
 
 /* Numbers the splits' labels as the model's outputs are, and refuses those that it cannot give. */
-bool ls_classes_fit(ls_session *session, ls_error *error);
+bool ls_classes_fit(ls_job_data *data, int32_t outputs, ls_error *error);
+
+/* Refuses a split to score that has fewer classes than the head, where no names match them. */
+bool ls_classes_check_head(const ls_job_data *data, const ls_network_settings *network,
+                           ls_split split, int32_t head, ls_error *error);
 
 #endif

@@ -1,27 +1,27 @@
 /* A run's data.json. */
-#include "run_parts.h"
+#include "lockstep/run.h"
 
 #include "lockstep/memory.h"
 #include "lockstep/names.h"
 #include "lockstep/transform.h"
+#include "out.h"
+#include "vocabulary.h"
 
 #include <stdlib.h>
 
 enum { LARGEST_FILE = 1 << 28 };
 
-bool ls_run_write_description(const ls_run *run, ls_error *error) {
-    const ls_session *session = run->session;
-    ls_names words = session->splits.vocabulary;
-    ls_sample_shape shape =
-        ls_dataset_describe(session->selections[ls_session_scored_split(session)].dataset)->shape;
-    json_t *list = words.count ? json_array() : json_incref(session->classes);
+bool ls_description_write(const char *directory, const ls_job_data *data, ls_error *error) {
+    ls_names words = data->splits.vocabulary;
+    ls_sample_shape shape = ls_job_data_describe(data, ls_job_data_scored_split(data))->shape;
+    json_t *list = words.count ? json_array() : json_incref(data->classes);
     for (int i = 0; i < words.count; i++)
         json_array_append_new(list, ls_json_text(words.items[i]));
     json_t *json =
         json_pack("{si si si ss sb so}", "height", shape.height, "width", shape.width, "channels",
                   shape.channels, "type", shape.type == LS_U8 ? "uint8" : "float32", "regions",
-                  session->splits.captions.regions, words.count ? "vocabulary" : "classes", list);
-    return ls_json_write(ls_run_path(run->out, "data.json").text, json, error);
+                  data->splits.captions.regions, words.count ? "vocabulary" : "classes", list);
+    return ls_json_write(ls_run_path(directory, "data.json").text, json, error);
 }
 
 static bool read_names(const json_t *list, ls_names *names, ls_error *error) {
@@ -60,37 +60,36 @@ static bool has_size(ls_sample_shape shape, ls_sample_shape other) {
     return shape.height == other.height && shape.width == other.width;
 }
 
-static bool compare(const char *directory, const ls_description *run, const ls_session *session,
-                    ls_split split, ls_error *error) {
-    const ls_data_settings *settings = &session->settings->data;
-    const ls_dataset_info *data = ls_dataset_describe(session->selections[split].dataset);
-    if (data->captions && !session->settings->model.network.weights &&
-        !ls_names_equal(run->names, session->splits.vocabulary))
+static bool compare(const char *directory, const ls_description *run, const ls_job *job,
+                    const ls_job_data *data, ls_split split, ls_error *error) {
+    const ls_data_settings *settings = &job->settings->data;
+    const ls_dataset_info *info = ls_job_data_describe(data, split);
+    if (info->captions && !job->settings->model.network.weights &&
+        !ls_names_equal(run->names, data->splits.vocabulary))
         return ls_refuse(error,
                          "%s has another vocabulary than %s was trained with; convert it again, "
                          "with --vocabulary and the run's data.train",
-                         data->path, directory);
+                         info->path, directory);
     ls_sample_shape trained;
-    if (data->regions || session->resolved.eval_transform.count ||
-        has_size(data->shape, run->stored) ||
+    if (info->regions || job->resolved.eval_transform.count || has_size(info->shape, run->stored) ||
         !ls_transform_shape(settings->train_transform, run->stored, &trained, &(ls_error){0}) ||
-        has_size(data->shape, trained))
+        has_size(info->shape, trained))
         return true;
     return ls_refuse(error,
                      "%s has images of %d x %d, but %s was trained at %d x %d; give the size to "
                      "score at, as in 'data.eval_transform=[{resize: [%d, %d]}]'",
-                     data->path, data->shape.height, data->shape.width, directory, trained.height,
+                     info->path, info->shape.height, info->shape.width, directory, trained.height,
                      trained.width, trained.height, trained.width);
 }
 
-bool ls_description_compare(const char *directory, const ls_session *session, ls_split split,
-                            ls_error *error) {
+bool ls_description_compare(const char *directory, const ls_job *job, const ls_job_data *data,
+                            ls_split split, ls_error *error) {
     ls_description run = {0};
     ls_error ignored;
-    bool ok = !session->speaks || !ls_description_read(&run, directory, &ignored) ||
-              compare(directory, &run, session, split, error);
+    bool ok = !job->speaks || !ls_description_read(&run, directory, &ignored) ||
+              compare(directory, &run, job, data, split, error);
     ls_description_clear(&run);
-    return ls_dist_follow(session->dist, ok, error);
+    return ls_dist_follow(job->dist, ok, error);
 }
 
 bool ls_description_check_weights(const ls_description *description, const char *path,

@@ -1,19 +1,15 @@
 /* Reads what a run left in its directory. */
-#include "run_parts.h"
+#include "lockstep/run.h"
 
 #include "classes.h"
 #include "lockstep/checkpoint.h"
 #include "lockstep/file.h"
 #include "lockstep/memory.h"
 #include "lockstep/safetensors.h"
+#include "out.h"
+#include "record.h"
 
 #include <stdlib.h>
-
-ls_path ls_run_path(const char *directory, const char *name) {
-    ls_path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", directory, name);
-    return path;
-}
 
 bool ls_run_is_directory(const char *path) {
     return ls_file_exists(ls_run_path(path, ".").text);
@@ -69,9 +65,9 @@ static bool read_step(ls_session *session, const char *directory, const char *st
         return ls_refuse(error, "--weights takes best, final or the step of a checkpoint, not '%s'",
                          step);
     char *path = ls_checkpoint_path(directory, strtoll(step, NULL, 10), error);
-    bool ok = ls_dist_agree(session->dist, path != NULL, error) &&
-              read_checkpoint(session->dist, path, &session->weights, &(ls_vocabulary_mark){0},
-                              &session->classes, error);
+    bool ok = ls_dist_agree(session->job.dist, path != NULL, error) &&
+              read_checkpoint(session->job.dist, path, &session->weights, &(ls_vocabulary_mark){0},
+                              &session->data.classes, error);
     free(path);
     return ok;
 }
@@ -90,12 +86,12 @@ static bool read_weights(ls_session *session, const char *directory, const char 
                   error,
                   "%s: no such file; the run has not %s (--weights STEP takes a checkpoint's)",
                   path.text, which && *which == 'b' ? "been validated" : "finished");
-    session->classes = ls_classes_of_weights(session->speaks ? path.text : NULL);
-    return ls_dist_agree(session->dist, ok, error);
+    session->data.classes = ls_classes_of_weights(session->job.speaks ? path.text : NULL);
+    return ls_dist_agree(session->job.dist, ok, error);
 }
 
-static bool read_recipe(ls_session *session, ls_dist *dist, const char *directory,
-                        ls_names overrides, ls_error *error) {
+static bool read_recipe(ls_job *job, ls_dist *dist, const char *directory, ls_names overrides,
+                        ls_error *error) {
     static const char *const anew[] = {"device=auto", "threads=auto", "model.weights=null"};
     ls_names all = {.count = overrides.count + (int)LS_COUNT(anew)};
     all.items = ls_alloc((size_t)all.count, sizeof(char *), error);
@@ -104,13 +100,9 @@ static bool read_recipe(ls_session *session, ls_dist *dist, const char *director
         memcpy(all.items, anew, sizeof anew);
     for (int i = 0; ok && i < overrides.count; i++)
         all.items[LS_COUNT(anew) + (size_t)i] = overrides.items[i];
-    ok = ok &&
-         ls_session_read(session, dist, ls_run_path(directory, "recipe.yaml").text, all, error);
+    ok =
+        ok && ls_job_read_stored(job, dist, ls_run_path(directory, "recipe.yaml").text, all, error);
     free(all.items);
-    if (ok) {
-        ls_recipe_upgrade(ls_recipe_settings(session->recipe));
-        session->resolved = ls_resolved_start(session->settings);
-    }
     return ok;
 }
 
@@ -118,29 +110,18 @@ bool ls_run_read(ls_session *session, ls_dist *dist, const char *path, const cha
                  ls_names overrides, ls_error *error) {
     bool directory = ls_run_is_directory(path);
     ls_dist_broadcast(dist, &directory, sizeof directory);
-    if (!(directory ? read_recipe : ls_session_read)(session, dist, path, overrides, error))
+    if (!(directory ? read_recipe : ls_job_read)(&session->job, dist, path, overrides, error))
         return false;
-    const char *given = session->settings->model.network.weights;
+    const char *given = session->job.settings->model.network.weights;
     if (directory && !given)
         return read_weights(session, path, weights, error) &&
-               ls_classes_share(dist, &session->classes, error);
+               ls_classes_share(dist, &session->data.classes, error);
     if (weights)
         return ls_refuse(error,
                          "--weights chooses among a run directory's own; it does not go with "
                          "a recipe, or with model.weights");
-    session->classes = ls_classes_of_weights(session->speaks ? given : NULL);
-    if (session->speaks && directory && !session->classes)
-        session->classes = ls_classes_of_run(path);
-    return ls_classes_share(dist, &session->classes, error);
-}
-
-bool ls_run_inherit_classes(ls_run *run, ls_error *error) {
-    ls_session *session = run->session;
-    session->may_change_classes = run->allow_changes;
-    session->classes = json_incref(run->record.classes);
-    if (session->speaks && !session->classes)
-        session->classes = run->resumed
-                               ? ls_classes_of_run(run->out)
-                               : ls_classes_beside_checkpoint(session->settings->train.from);
-    return ls_classes_share(session->dist, &session->classes, error);
+    session->data.classes = ls_classes_of_weights(session->job.speaks ? given : NULL);
+    if (session->job.speaks && directory && !session->data.classes)
+        session->data.classes = ls_classes_of_run(path);
+    return ls_classes_share(dist, &session->data.classes, error);
 }

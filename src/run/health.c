@@ -1,6 +1,6 @@
-/* Whether a run can learn. A step that is not finite is skipped, which is how a loss scale finds
+/* A step that is not finite is skipped, which is how a loss scale finds
  * its level. A skip is futile if no lower scale would have helped. */
-#include "run_parts.h"
+#include "health.h"
 
 #include "lockstep/log.h"
 
@@ -31,7 +31,7 @@ void ls_run_note_outcome(ls_run *run, const ls_outcome *outcome) {
     if (!futile || (record->futile_in_row > 1 && run->first_skip.bad_kind))
         return;
     run->first_skip = *outcome;
-    if (run->session->speaks)
+    if (run->job->speaks)
         ls_log("warning: step %" PRId64 " was skipped: %s%s was not finite", run->step,
                outcome->bad_kind, outcome->bad_name);
 }
@@ -56,8 +56,7 @@ static bool explain(const ls_run *run, ls_error *error) {
 bool ls_run_check_steps(const ls_run *run, ls_error *error) {
     const ls_record *record = &run->record;
     /* With a rate of 0, the final weights are meant to be the first. */
-    bool ends =
-        run->step == run->session->schedule.steps && run->session->settings->optimizer.lr > 0;
+    bool ends = run->step == run->session->schedule.steps && run->job->settings->optimizer.lr > 0;
     int64_t row = ls_min(ls_max(record->steps_per_epoch, LEAST_IN_ROW), MOST_IN_ROW);
     bool mostly = 2 * record->futile > run->step && (ends || record->futile >= MOST_IN_ROW);
     if (record->futile_in_row >= (ends ? ROW_AT_END : row))
@@ -78,7 +77,7 @@ bool ls_run_check_validation(const ls_run *run, const ls_score *before, ls_error
     bool last = latest->step == run->session->schedule.steps;
     bool again =
         before->step >= SETTLING_STEPS && before->step < latest->step && !isfinite(before->loss);
-    return !(last || again) || ls_score_check(run->session, LS_SPLIT_VAL, latest, error) ||
+    return !(last || again) || ls_scoring_check(&run->scoring, LS_SPLIT_VAL, latest, error) ||
            ls_fail(error, "%s. The checkpoint of step %" PRId64 " has the weights", error->message,
                    latest->step);
 }

@@ -1,11 +1,14 @@
 /* The loop around the step. It queues steps, takes in their outcomes at a fixed lag, and drains
  * the queue before whatever needs the weights. Each decision follows from the step's number or from
  * an outcome, which all ranks share, so they decide alike without talking. */
-#include "pace.h"
-#include "run_parts.h"
+#include "loop.h"
 
+#include "files.h"
+#include "health.h"
 #include "lockstep/log.h"
 #include "lockstep/watchdog.h"
+#include "pace.h"
+#include "validate.h"
 
 #include <inttypes.h>
 
@@ -19,6 +22,7 @@ typedef struct timing {
 typedef struct loop {
     ls_run *run;
     ls_session *session;
+    const ls_job *job;
     int64_t queued;
     timing pending[LS_LAG + 1]; /* of unread steps, by their number */
     timing window;
@@ -34,7 +38,7 @@ typedef struct loop {
 static bool give_up(const loop *l, ls_error *error) {
     if (l->session->workload.ranks == 1)
         return false;
-    ls_dist_abort(l->session->dist, error);
+    ls_dist_abort(l->job->dist, error);
 }
 
 static void note_progress(loop *l) {
@@ -53,9 +57,9 @@ static void show_progress(loop *l) {
 }
 
 static void log_window(loop *l, const ls_step_state *state) {
-    const ls_settings *settings = l->session->settings;
+    const ls_settings *settings = l->job->settings;
     const ls_log_window *window = &l->run->record.window;
-    ls_score_kinds totals = l->session->task->totals;
+    ls_score_kinds totals = l->job->task->totals;
     ls_metrics_line line = {0};
     ls_metrics_add(&line, "", "loss", window->loss / window->samples);
     for (int i = 0; i < totals.count; i++)
@@ -64,7 +68,7 @@ static void log_window(loop *l, const ls_step_state *state) {
                            window->totals[i] / window->samples);
     const ls_metrics_value values[] = {
         {"lr",
-         ls_scaled_rate(settings, l->session->resolved.batch, settings->optimizer.lr) *
+         ls_scaled_rate(settings, l->job->resolved.batch, settings->optimizer.lr) *
              ls_schedule_factor(&l->session->schedule, state->updates - !state->skips_in_row)},
         {"grad_norm", window->grad_norm / window->updates},
         {"loss_scale", state->used_scale},
@@ -101,14 +105,14 @@ static void take_in(loop *l, const ls_outcome *outcome, timing took) {
         window->grad_norm += state->grad_norm;
         window->updates++;
     }
-    if (run->step % l->session->settings->log.every_steps == 0 ||
+    if (run->step % l->job->settings->log.every_steps == 0 ||
         run->step == l->session->schedule.steps) {
-        if (l->session->speaks)
+        if (l->job->speaks)
             log_window(l, state);
         *window = (ls_log_window){0};
         l->window = (timing){0};
     }
-    if (l->session->speaks)
+    if (l->job->speaks)
         show_progress(l);
 }
 
@@ -130,18 +134,18 @@ static bool read_outcomes(loop *l, int left, ls_error *error) {
 }
 
 static bool queue_step(loop *l, ls_error *error) {
-    const ls_loader *loader = l->session->loaders[LS_SPLIT_TRAIN];
+    const ls_loader *loader = l->session->data.loaders[LS_SPLIT_TRAIN];
     double start = ls_now();
     double waited = ls_loader_waited(loader);
     ls_step_request request = ls_session_request(l->session, l->queued);
-    request.votes.save = l->session->speaks && start >= l->save_at ? 1 : 0;
+    request.votes.save = l->job->speaks && start >= l->save_at ? 1 : 0;
     /* A vote is heard after the lag, and the next chance to cast one is a step away. */
     double steps_take = (ls_step_lag(l->session->step) + 2) * l->step_seconds;
     l->run->stopper.reserve = steps_take + 1.5 * l->save_seconds;
     l->run->stopper.awaited = l->queued > l->run->saved ? steps_take : 0;
     l->run->stopper.at_stake = l->unsaved_seconds + steps_take;
     /* With the claim lost, it is the save that ends the run. */
-    request.votes.stop = ls_stopper_poll(&l->run->stopper) || ls_claim_is_lost(l->run->claim);
+    request.votes.stop = ls_stopper_poll(&l->run->stopper) || ls_claim_is_lost(l->run->out.claim);
     ls_pace_count(&l->pace, request.samples);
     if (!ls_step_run(l->session->step, request, error))
         return give_up(l, error);
@@ -156,7 +160,7 @@ static bool check_health(const loop *l, ls_error *error) {
         const ls_error *trouble = ls_step_trouble(l->session->step);
         if (trouble)
             *error = *trouble;
-        return ls_dist_agree(l->session->dist, !trouble, error);
+        return ls_dist_agree(l->job->dist, !trouble, error);
     }
     return ls_run_check_steps(l->run, error);
 }
@@ -166,30 +170,30 @@ static bool is_multiple(int64_t value, int64_t every) {
 }
 
 static void wind_clock(loop *l) {
-    double minutes = l->session->settings->checkpoint.every_minutes;
+    double minutes = l->job->settings->checkpoint.every_minutes;
     l->save_at = minutes > 0 ? ls_now() + 60 * minutes : INFINITY;
     l->save_voted = false;
 }
 
 static bool unfreeze(const loop *l, int64_t epoch, ls_error *error) {
-    ls_dist_doing(l->session->dist, LS_PREPARING);
-    if (l->session->speaks)
+    ls_dist_doing(l->job->dist, LS_PREPARING);
+    if (l->job->speaks)
         ls_log("step %" PRId64 ": unfreezing layers after epoch %" PRId64, l->queued, epoch);
-    return ls_dist_agree(l->session->dist, ls_step_enter_stage(l->session->step, epoch, error),
-                         error);
+    return ls_dist_agree(l->job->dist, ls_step_enter_stage(l->session->step, epoch, error), error);
 }
 
 static bool validation_is_due(const ls_run *run, int64_t step) {
     const ls_session *session = run->session;
-    const ls_settings *settings = session->settings;
-    return session->selections[LS_SPLIT_VAL].samples && step > 0 && run->record.val.step != step &&
+    const ls_settings *settings = session->job.settings;
+    return session->data.selections[LS_SPLIT_VAL].samples && step > 0 &&
+           run->record.val.step != step &&
            (step == session->schedule.steps || is_multiple(step, settings->validate.every_steps) ||
             is_multiple(step, settings->validate.every_epochs * session->schedule.steps_per_epoch));
 }
 
 static bool save(loop *l, ls_error *error) {
     double start = ls_now();
-    ls_dist_doing(l->session->dist, LS_SAVING);
+    ls_dist_doing(l->job->dist, LS_SAVING);
     if (!ls_run_save(l->run, error))
         return false;
     l->save_seconds = fmax(ls_now() - start, 0.5 * l->save_seconds);
@@ -221,7 +225,7 @@ static bool validate(loop *l, ls_error *error) {
 static bool between_steps(loop *l, ls_error *error) {
     ls_run *run = l->run;
     const ls_schedule *schedule = &l->session->schedule;
-    const ls_settings *settings = l->session->settings;
+    const ls_settings *settings = l->job->settings;
     int64_t step = l->queued;
     int64_t epoch = step / schedule->steps_per_epoch;
     bool ends = step == schedule->steps;
@@ -254,11 +258,14 @@ bool ls_run_loop(ls_run *run, ls_error *error) {
     double bytes = 3 * sizeof(float) * (double)session->model->parameters.own_elements;
     loop l = {.run = run,
               .session = session,
+              .job = run->job,
               .queued = run->step,
-              .pace = {.session = session},
+              .pace = {.dist = session->job.dist,
+                       .workload = &session->workload,
+                       .loader = session->data.loaders[LS_SPLIT_TRAIN]},
               .save_seconds = bytes / assumed_disk_rate};
     wind_clock(&l);
-    if (run->resumed && validation_is_due(run, run->step) &&
+    if (run->out.resumed && validation_is_due(run, run->step) &&
         (!validate(&l, error) || (run->record.val.step == run->step && !save(&l, error))))
         return false;
     bool ok = true;

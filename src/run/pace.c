@@ -22,12 +22,12 @@ static void switch_clocks(ls_pace *pace, bool running) {
         return;
     pace->running = running;
     pace->effort.seconds += sign * now;
-    pace->effort.busy += sign * (now - ls_dist_waited(pace->session->dist));
-    pace->effort.loading += sign * ls_loader_waited(pace->session->loaders[LS_SPLIT_TRAIN]);
+    pace->effort.busy += sign * (now - ls_dist_waited(pace->dist));
+    pace->effort.loading += sign * ls_loader_waited(pace->loader);
 }
 
 void ls_pace_count(ls_pace *pace, int64_t samples) {
-    const ls_workload *workload = &pace->session->workload;
+    const ls_workload *workload = pace->workload;
     switch_clocks(pace, true);
     pace->effort.steps++;
     pace->effort.micro_batches += (double)ls_deal_count(
@@ -51,7 +51,7 @@ static double usual_seconds(const ls_effort *all, int ranks, int rank, double *s
 
 /* Every rank has the same numbers, and the one that finds itself to be slow says so. */
 static void judge(ls_pace *pace, const ls_effort *all, double *scratch) {
-    const ls_workload *workload = &pace->session->workload;
+    const ls_workload *workload = pace->workload;
     int rank = workload->rank;
     const ls_effort *own = &all[rank];
     for (int i = 0; i < workload->ranks; i++)
@@ -64,12 +64,12 @@ static void judge(ls_pace *pace, const ls_effort *all, double *scratch) {
     pace->effort.named = true;
     ls_log("warning: rank %d (%s) is slow and holds up the others: it works %.1f ms a step, of "
            "which %.1f waiting for data, where they need %.1f",
-           rank, ls_dist_host(pace->session->dist, rank), 1e3 * own->busy / own->steps,
+           rank, ls_dist_host(pace->dist, rank), 1e3 * own->busy / own->steps,
            1e3 * own->loading / own->steps, 1e3 * usual / own->steps);
 }
 
 bool ls_pace_compare(ls_pace *pace, ls_error *error) {
-    ls_dist *dist = pace->session->dist;
+    ls_dist *dist = pace->dist;
     size_t ranks = (size_t)ls_dist_ranks(dist);
     switch_clocks(pace, false);
     if (ranks == 1 || pace->effort.steps < least_steps)

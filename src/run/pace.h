@@ -3,7 +3,9 @@
 #ifndef LOCKSTEP_RUN_PACE_H
 #define LOCKSTEP_RUN_PACE_H
 
-#include "lockstep/session.h"
+#include "lockstep/dist.h"
+#include "lockstep/loader.h"
+#include "lockstep/workload.h"
 
 typedef struct ls_effort {
     double steps, micro_batches;
@@ -11,9 +13,11 @@ typedef struct ls_effort {
     bool named;
 } ls_effort;
 
-/* Starts zeroed, but for the session. */
+/* Starts zeroed, but for the first three. */
 typedef struct ls_pace {
-    const ls_session *session;
+    ls_dist *dist;
+    const ls_workload *workload;
+    const ls_loader *loader; /* of the training split */
     bool running;
     ls_effort effort;
 } ls_pace;

@@ -1,63 +1,62 @@
-/* Scores a split over all ranks. */
-#include "lockstep/session.h"
+#include "lockstep/scoring.h"
 
 #include "lockstep/watchdog.h"
 
-typedef struct scoring {
+typedef struct source {
     ls_loader *loader;
-    const ls_session *session;
-} scoring;
+    const ls_scoring *scoring;
+} source;
 
 static bool goes_on(void *self, ls_error *error) {
-    const ls_session *session = ((const scoring *)self)->session;
-    if (!ls_dist_is_doomed(session->dist) && !ls_dist_stop_asked(session->dist) &&
-        !(session->stopper && ls_stopper_poll(session->stopper)))
+    const ls_scoring *scoring = ((const source *)self)->scoring;
+    if (!ls_dist_is_doomed(scoring->job->dist) && !ls_dist_stop_asked(scoring->job->dist) &&
+        !(scoring->stopper && ls_stopper_poll(scoring->stopper)))
         return true;
     ls_error_set(error, LS_STOPPED, "scoring was interrupted");
     return false;
 }
 
 static bool next_unless_stopped(void *self, ls_batch *batch, ls_error *error) {
-    const scoring *from = self;
-    ls_dist_doing(from->session->dist, LS_SCORING);
+    const source *from = self;
+    ls_dist_doing(from->scoring->job->dist, LS_SCORING);
     return goes_on(self, error) && ls_loader_next(from->loader, batch, error);
 }
 
-bool ls_session_score(ls_session *session, ls_split split, ls_score *score, ls_error *error) {
+bool ls_scoring_run(ls_scoring *scoring, ls_split split, ls_score *score, ls_error *error) {
     union {
         ls_tally tally;
         int64_t values[sizeof(ls_tally) / sizeof(int64_t)];
     } sum;
-    scoring from = {session->loaders[split], session};
+    source from = {scoring->data->loaders[split], scoring};
     ls_supply supply = {&from, next_unless_stopped};
-    bool ok = ls_engine_evaluate(session->engine, session->selections[split].samples, supply,
+    bool ok = ls_engine_evaluate(scoring->engine, scoring->data->selections[split].samples, supply,
                                  &sum.tally, error);
-    if (!ls_dist_agree(session->dist, ok, error))
+    if (!ls_dist_agree(scoring->job->dist, ok, error))
         return false;
-    ls_dist_sum_int64(session->dist, sum.values, LS_COUNT(sum.values));
-    const ls_task *task = session->task;
+    ls_dist_sum_int64(scoring->job->dist, sum.values, LS_COUNT(sum.values));
+    const ls_task *task = scoring->job->task;
     double terms = (double)sum.tally.terms;
     *score = (ls_score){.samples = sum.tally.terms, .loss = ls_tally_loss(&sum.tally) / terms};
     for (int i = 0; i < task->totals.count; i++)
         ls_score_add(score, task->totals.items[i].name, (double)sum.tally.totals[i] / terms);
-    from.loader = session->input_loaders[split];
-    ls_judging with = {.dist = session->dist,
-                       .engine = session->engine,
-                       .workload = &session->workload,
-                       .split = session->selections[split],
-                       .vocabulary = session->splits.vocabulary,
+    from.loader = scoring->data->input_loaders[split];
+    ls_judging with = {.dist = scoring->job->dist,
+                       .engine = scoring->engine,
+                       .workload = scoring->workload,
+                       .split = scoring->data->selections[split],
+                       .vocabulary = scoring->data->splits.vocabulary,
                        .supply = supply,
                        .goes_on = goes_on};
-    return !task->judge || task->judge(&with, score, &session->results, error);
+    return !task->judge || task->judge(&with, score, &scoring->results, error);
 }
 
-bool ls_score_check(const ls_session *session, ls_split split, const ls_score *score,
-                    ls_error *error) {
+bool ls_scoring_check(const ls_scoring *scoring, ls_split split, const ls_score *score,
+                      ls_error *error) {
     return !score->samples || isfinite(score->loss) ||
            ls_fail(error,
                    "%s: the loss on the %s split is not finite: the weights have diverged, or its "
                    "values are too large for %s",
-                   ls_dataset_describe(session->selections[split].dataset)->path,
+                   ls_job_data_describe(scoring->data, split)->path,
                    split == LS_SPLIT_VAL ? "validation" : "test",
-                   ls_precision_names[session->resolved.precision]);
+                   ls_precision_names[scoring->job->resolved.precision]);
 }

@@ -17,7 +17,7 @@ bool ls_stretch_run(ls_session *session, ls_stretch *stretch, int64_t steps, ls_
     ls_step *step = session->step;
     int64_t last_epoch = ls_model_next_stage(session->model, 0) - 1;
     *stretch = (ls_stretch){.made = stretch->made, .steps = steps};
-    ls_dist_barrier(session->dist);
+    ls_dist_barrier(session->job.dist);
     double start = ls_now();
     for (int64_t left = steps; left > 0; left--) {
         ls_step_request request = ls_session_request(session, stretch->made++);
@@ -25,13 +25,13 @@ bool ls_stretch_run(ls_session *session, ls_stretch *stretch, int64_t steps, ls_
         stretch->samples += request.samples;
         if (!ls_step_run(step, request, error) ||
             !read_outcomes(step, left > 1 ? ls_step_lag(step) : 0, stretch, error))
-            ls_dist_abort(session->dist, error);
+            ls_dist_abort(session->job.dist, error);
     }
     stretch->seconds = ls_now() - start;
-    ls_dist_broadcast(session->dist, &stretch->seconds, sizeof stretch->seconds);
+    ls_dist_broadcast(session->job.dist, &stretch->seconds, sizeof stretch->seconds);
     bool ok = !profile || ls_profile_stop(profile, error);
     const ls_error *trouble = ls_step_trouble(step);
     if (trouble)
         *error = *trouble;
-    return ls_dist_agree(session->dist, ok && !trouble, error);
+    return ls_dist_agree(session->job.dist, ok && !trouble, error);
 }

@@ -1,6 +1,6 @@
-/* A run's scores: each validation, the best of them, and the test at the end. */
-#include "run_parts.h"
+#include "validate.h"
 
+#include "files.h"
 #include "lockstep/log.h"
 
 #include <inttypes.h>
@@ -13,13 +13,12 @@ static bool is_better(const ls_score_kind *kind, const ls_score *score, const ls
 }
 
 static bool score_split(ls_run *run, ls_split split, ls_score *score, ls_error *error) {
-    ls_session *session = run->session;
     ls_score found;
-    if (!ls_session_score(session, split, &found, error))
+    if (!ls_scoring_run(&run->scoring, split, &found, error))
         return false;
     *score = found;
     score->step = run->step;
-    return ls_dist_follow(session->dist, ls_run_write_results(run, split, error), error);
+    return ls_dist_follow(run->job->dist, ls_run_write_results(run, split, error), error);
 }
 
 typedef struct phrase {
@@ -50,24 +49,23 @@ static void log_validation(ls_run *run, const ls_score *score) {
 }
 
 bool ls_run_validate(ls_run *run, ls_error *error) {
-    ls_session *session = run->session;
     ls_score score;
     if (!score_split(run, LS_SPLIT_VAL, &score, error))
         return false;
     run->record.val = score;
-    bool best = is_better(ls_task_score(session->task, ls_metric_names[session->resolved.best]),
+    bool best = is_better(ls_task_score(run->job->task, ls_metric_names[run->job->resolved.best]),
                           &score, &run->record.best);
-    if (session->speaks) {
+    if (run->job->speaks) {
         log_validation(run, &score);
-        ls_log("step %" PRId64 ": validation %s%s", run->step, describe(session->task, &score).text,
-               best ? " (best so far)" : "");
+        ls_log("step %" PRId64 ": validation %s%s", run->step,
+               describe(run->job->task, &score).text, best ? " (best so far)" : "");
         if (!isfinite(score.loss))
             ls_log("warning: the validation loss is not finite, so these weights cannot be the "
                    "best; if it stays so, the run fails");
     }
     if (!best)
         return true;
-    if (!ls_dist_follow(session->dist, session->speaks && ls_run_write_best(run, &score, error),
+    if (!ls_dist_follow(run->job->dist, run->job->speaks && ls_run_write_best(run, &score, error),
                         error))
         return false;
     run->record.best = score;
@@ -77,8 +75,8 @@ bool ls_run_validate(ls_run *run, ls_error *error) {
 bool ls_run_test(ls_run *run, ls_error *error) {
     if (!score_split(run, LS_SPLIT_TEST, &run->test, error))
         return false;
-    if (run->session->speaks)
-        ls_log("test %s on %" PRId64 " samples", describe(run->session->task, &run->test).text,
+    if (run->job->speaks)
+        ls_log("test %s on %" PRId64 " samples", describe(run->job->task, &run->test).text,
                run->test.samples);
-    return ls_score_check(run->session, LS_SPLIT_TEST, &run->test, error);
+    return ls_scoring_check(&run->scoring, LS_SPLIT_TEST, &run->test, error);
 }

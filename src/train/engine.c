@@ -1,4 +1,4 @@
-#include "engine_parts.h"
+#include "engine_private.h"
 
 #include "lockstep/memory.h"
 
@@ -36,24 +36,14 @@ static bool bind(ls_engine *engine, ls_error *error) {
     return ok;
 }
 
-static bool open_reports(ls_engine *engine, ls_error *error) {
-    ls_device *device = engine->device;
-    for (int i = 0; i < LS_REPORTS; i++) {
-        engine->reported[i] = device->backend->event_create(device, error);
-        if (!engine->reported[i])
-            return false;
-    }
-    engine->reports = device->backend->alloc_host(device, LS_REPORTS * sizeof(ls_report), error);
-    return engine->reports != NULL;
-}
-
 ls_engine *ls_engine_create(ls_device *device, const ls_workload *workload, ls_error *error) {
     ls_engine *engine = ls_alloc(1, sizeof *engine, error);
     if (!engine)
         return NULL;
     engine->workload = *workload;
     engine->device = engine->executor.device = device;
-    if (ls_passes_plan(&engine->passes, workload, error) && open_reports(engine, error) &&
+    if (ls_passes_plan(&engine->passes, workload, error) &&
+        ls_readbacks_open(&engine->readbacks, device, error) &&
         ls_state_open(&engine->state, device, workload, error) &&
         ls_feed_open(&engine->feed, device, workload, error))
         return engine;
@@ -74,9 +64,7 @@ void ls_engine_destroy(ls_engine *engine) {
     ls_device *device = engine->device;
     ls_error ignored;
     ls_engine_wait(engine, &ignored);
-    for (int i = 0; i < LS_REPORTS; i++)
-        device->backend->event_destroy(device, engine->reported[i]);
-    device->backend->release_host(device, engine->reports);
+    ls_readbacks_close(&engine->readbacks);
     device->backend->release(device, engine->spaces.base[LS_SPACE_ARENA]);
     ls_feed_close(&engine->feed);
     ls_state_close(&engine->state);
@@ -114,26 +102,6 @@ const ls_pass *ls_engine_take(ls_engine *engine, ls_mode mode, const ls_feed_hea
     ls_sample_shape shape = ls_model_input(engine->workload.model, mode);
     return pass && ls_feed_put(&engine->feed, header, batch, shape, &pass->stairs, error) ? pass
                                                                                           : NULL;
-}
-
-bool ls_engine_report(ls_engine *engine, ls_error *error) {
-    ls_device *device = engine->device;
-    const ls_backend *backend = device->backend;
-    int64_t slot = engine->sent++ % LS_REPORTS;
-    ls_report *report = &engine->reports[slot];
-    return backend->copy(device, LS_QUEUE_COMPUTE, LS_TO_HOST, &report->state, engine->state.step,
-                         sizeof report->state, error) &&
-           backend->copy(device, LS_QUEUE_COMPUTE, LS_TO_HOST, &report->control,
-                         engine->state.control, sizeof report->control, error) &&
-           backend->record(device, LS_QUEUE_COMPUTE, engine->reported[slot], error);
-}
-
-bool ls_engine_read(ls_engine *engine, ls_report *report, ls_error *error) {
-    int64_t slot = engine->read++ % LS_REPORTS;
-    if (!engine->device->backend->host_wait(engine->device, engine->reported[slot], error))
-        return false;
-    *report = engine->reports[slot];
-    return true;
 }
 
 ls_deal ls_engine_deal(const ls_engine *engine, int64_t samples) {

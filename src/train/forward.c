@@ -1,5 +1,5 @@
 /* Work without backward: scoring a split, and predicting. */
-#include "engine_parts.h"
+#include "engine_private.h"
 
 #include "lockstep/memory.h"
 
@@ -32,13 +32,13 @@ double ls_tally_loss(const ls_tally *tally) {
     return tally->not_finite ? NAN : sum;
 }
 
-/* Reads reports until only `left` are unread. */
+/* Reads back until only `left` are unread. */
 static bool collect(ls_engine *engine, int left, ls_tally *tally, ls_error *error) {
-    while (engine->sent - engine->read > left) {
-        ls_report report;
-        if (!ls_engine_read(engine, &report, error))
+    while (ls_readbacks_unread(&engine->readbacks) > left) {
+        ls_readback back;
+        if (!ls_readbacks_read(&engine->readbacks, &back, error))
             return false;
-        const ls_totals *totals = &report.control.totals;
+        const ls_totals *totals = &back.control.totals;
         add_loss(tally, totals->loss);
         tally->terms += (int64_t)totals->samples;
         for (int i = 0; i < LS_TASK_TOTALS; i++)
@@ -55,7 +55,8 @@ bool ls_engine_evaluate(ls_engine *engine, int64_t samples, ls_supply supply, ls
         ls_batch batch;
         ok = supply.next(supply.self, &batch, error) &&
              run_forward(engine, LS_MODE_EVALUATE, &batch, error) &&
-             ls_engine_report(engine, error) && collect(engine, LS_LAG, tally, error);
+             ls_readbacks_send(&engine->readbacks, &engine->state, error) &&
+             collect(engine, LS_LAG, tally, error);
     }
     /* Even if the supply gave up, as the engine may be used again. */
     return collect(engine, 0, tally, error) && ok;

@@ -1,6 +1,6 @@
 /* Runs a captioner's plan a time step at a time, with a beam for each image deciding in between. */
 #include "beam.h"
-#include "engine_parts.h"
+#include "engine_private.h"
 
 #include "lockstep/memory.h"
 

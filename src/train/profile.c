@@ -1,6 +1,6 @@
 /* A step's marks become laps of a stopwatch, and their times, once known, become a profile. */
 #include "cost.h"
-#include "engine_parts.h"
+#include "engine_private.h"
 #include "lockstep/memory.h"
 #include "marks.h"
 #include "stopwatch.h"

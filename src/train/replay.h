@@ -4,7 +4,7 @@
 #ifndef LOCKSTEP_TRAIN_REPLAY_H
 #define LOCKSTEP_TRAIN_REPLAY_H
 
-#include "engine_parts.h"
+#include "engine_private.h"
 
 typedef struct ls_replays {
     const ls_engine *engine;

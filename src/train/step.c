@@ -1,6 +1,26 @@
 /* One optimizer step, in the order in which it happens. docs/training.md says what it means. */
+#include "lockstep/step.h"
+
+#include "engine_private.h"
+#include "lockstep/memory.h"
 #include "marks.h"
-#include "step_parts.h"
+#include "replay.h"
+#include "wire.h"
+
+#include <stdlib.h>
+
+struct ls_step {
+    ls_engine *engine;
+    const ls_schedule *schedule;
+    const ls_collective *collective;
+    ls_buckets buckets;
+    ls_bucket_wire wires[LS_MAX_BUCKETS];
+    ls_launch update[4];
+    int update_count;
+    int64_t known_updates; /* as of the last outcome read */
+    ls_replays replays;
+    ls_error trouble;
+};
 
 /* A micro-batch, and its place in this rank's share of a step. */
 typedef struct step_turn {
@@ -27,7 +47,7 @@ bool ls_step_run(ls_step *step, ls_step_request request, ls_error *error) {
     for (int64_t at = 0; ok && !turn.last; at++)
         ok = load(step, &request, at, &turn, error) && compute(step, turn, error);
     ls_mark_phase(step->engine, LS_PHASE_OTHER);
-    ok = ok && ls_engine_report(step->engine, error);
+    ok = ok && ls_readbacks_send(&step->engine->readbacks, &step->engine->state, error);
     ls_mark_step_end(step->engine);
     return ok;
 }
@@ -169,4 +189,87 @@ static bool finish_all_reduce(const ls_step *step, ls_error *error) {
 static bool update(const ls_step *step, ls_error *error) {
     ls_mark_phase(step->engine, LS_PHASE_UPDATE);
     return ls_executor_run(&step->engine->executor, step->update, step->update_count, error);
+}
+
+int ls_step_lag(const ls_step *step) {
+    return step->engine->device->backend->synchronous ? 0 : LS_LAG;
+}
+
+int ls_step_unread(const ls_step *step) {
+    return ls_readbacks_unread(&step->engine->readbacks);
+}
+
+bool ls_step_read(ls_step *step, ls_outcome *outcome, ls_error *error) {
+    const ls_state *state = &step->engine->state;
+    const ls_parameters *parameters = &state->model->parameters;
+    ls_readback back;
+    if (!ls_readbacks_read(&step->engine->readbacks, &back, error))
+        return false;
+    step->known_updates = back.state.updates;
+    *outcome = (ls_outcome){
+        .state = back.state, .votes = back.control.votes, .bad_kind = "the loss", .bad_name = ""};
+    /* In the order in which they are computed, as each spoils those after it. */
+    if (back.state.bad_norm >= 0) {
+        outcome->bad_kind = "the input of ";
+        outcome->bad_name = parameters->norms[back.state.bad_norm].name;
+    } else if (ls_is_finite(back.state.totals.loss) && back.state.bad_segment >= 0) {
+        outcome->bad_kind = "the gradient of ";
+        outcome->bad_name =
+            parameters->items[state->segment_parameter[back.state.bad_segment]].tensor.name;
+    }
+    return true;
+}
+
+const ls_error *ls_step_trouble(const ls_step *step) {
+    return step->trouble.status == LS_OK ? NULL : &step->trouble;
+}
+
+bool ls_step_enter_stage(ls_step *step, int64_t epoch, ls_error *error) {
+    static const ls_op_kind kinds[] = {LS_OP_MEASURE, LS_OP_DECIDE, LS_OP_UPDATE, LS_OP_TRACK};
+    ls_engine *engine = step->engine;
+    ls_state *state = &engine->state;
+    const ls_model *model = state->model;
+    double megabytes = ls_bucket_mb(&model->parameters, engine->workload.bucket_mb,
+                                    step->collective ? step->collective->bucket_mb : 0);
+    ls_step_state now;
+    if (!ls_state_download(state, &now, state->step, sizeof now, error) ||
+        !ls_state_select(state, epoch, error) ||
+        !ls_buckets_cut(&step->buckets, &model->parameters, epoch, megabytes,
+                        ls_workload_wire(&engine->workload), error))
+        return false;
+    step->known_updates = now.updates;
+    ls_replays_forget(&step->replays);
+
+    for (int i = 0; i < step->buckets.count; i++)
+        if (!ls_wire_prepare(&step->wires[i], &engine->executor, state, &engine->workload,
+                             &step->buckets.items[i], error))
+            return false;
+    step->update_count = state->update.norms ? 4 : 3;
+    for (int i = 0; i < step->update_count; i++)
+        step->update[i].op =
+            ls_state_update_op(state, kinds[i], engine->spaces.base[LS_SPACE_INPUT]);
+    return ls_executor_prepare(&engine->executor, step->update, step->update_count, error);
+}
+
+ls_step *ls_step_create(ls_engine *engine, const ls_schedule *schedule,
+                        const ls_collective *collective, ls_error *error) {
+    ls_step *step = ls_alloc(1, sizeof *step, error);
+    if (!step)
+        return NULL;
+    step->engine = engine;
+    step->schedule = schedule;
+    step->collective = collective;
+    if (ls_replays_open(&step->replays, engine, error))
+        return step;
+    free(step);
+    return NULL;
+}
+
+void ls_step_destroy(ls_step *step) {
+    if (!step)
+        return;
+    ls_error ignored;
+    ls_engine_wait(step->engine, &ignored);
+    ls_replays_close(&step->replays);
+    free(step);
 }

@@ -1,6 +1,6 @@
 /* Moves the flat state to and from named tensors. One walk serves both directions, so that nothing
  * can be saved and not restored. */
-#include "engine_parts.h"
+#include "engine_private.h"
 
 #include "lockstep/memory.h"
 

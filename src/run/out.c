@@ -1,9 +1,8 @@
-/* Which files in `out` are Lockstep's to replace. A run does not begin where a user has files with
- * the names of its own, and one that is under way moves such a file aside. */
-#include "run_parts.h"
+#include "out.h"
 
 #include "lockstep/file.h"
 #include "lockstep/log.h"
+#include "lockstep/recipe.h"
 #include "lockstep/safetensors.h"
 
 #include <errno.h>
@@ -22,8 +21,14 @@ static const struct {
 };
 
 /* NULL for a file that this run does not write. */
-static const char *pattern_of(const ls_run *run, size_t file) {
-    return files[file].pattern ? files[file].pattern : run->session->task->results_pattern;
+static const char *pattern_of(const ls_out *out, size_t file) {
+    return files[file].pattern ? files[file].pattern : out->results_pattern;
+}
+
+ls_path ls_run_path(const char *directory, const char *name) {
+    ls_path path;
+    snprintf(path.text, sizeof path.text, "%s/%s", directory, name);
+    return path;
 }
 
 static bool is_taken(const char *path) {
@@ -32,28 +37,28 @@ static bool is_taken(const char *path) {
 }
 
 /* A launch writes data.json before any other file. */
-static bool holds_a_run(const ls_run *run) {
-    ls_path path = ls_run_path(run->out, files[0].name);
-    return run->resumed ||
+static bool holds_a_run(const ls_out *out) {
+    ls_path path = ls_run_path(out->path, files[0].name);
+    return out->resumed ||
            (ls_file_is_own(path.text, files[0].pattern) && !ls_file_is_own(path.text, ""));
 }
 
-bool ls_run_check_out(const ls_run *run, ls_error *error) {
+bool ls_out_check(const ls_out *out, ls_error *error) {
     bool ok = true;
-    bool looks = run->session->speaks && !holds_a_run(run);
+    bool looks = !holds_a_run(out);
     for (size_t i = 0; looks && ok && i < LS_COUNT(files); i++) {
-        ls_path path = ls_run_path(run->out, files[i].name);
-        if (is_taken(path.text) && pattern_of(run, i))
+        ls_path path = ls_run_path(out->path, files[i].name);
+        if (is_taken(path.text) && pattern_of(out, i))
             ok = ls_refuse(error,
                            "%s would be replaced, but is not from a run in that directory; move it "
                            "away, or choose another `out`",
                            path.text);
     }
-    return ls_dist_follow(run->session->dist, ok, error);
+    return ok;
 }
 
-bool ls_run_set_aside(const ls_run *run, const char *name, const char *why, ls_error *error) {
-    ls_path path = ls_run_path(run->out, name);
+bool ls_out_set_aside(const ls_out *out, const char *name, const char *why, ls_error *error) {
+    ls_path path = ls_run_path(out->path, name);
     if (!is_taken(path.text))
         return true;
     const char *ending = strrchr(name, '.');
@@ -62,7 +67,7 @@ bool ls_run_set_aside(const ls_run *run, const char *name, const char *why, ls_e
         char number[16] = "";
         if (count > 1)
             snprintf(number, sizeof number, "-%d", count);
-        snprintf(aside.text, sizeof aside.text, "%s/%.*s.earlier%s%s", run->out,
+        snprintf(aside.text, sizeof aside.text, "%s/%.*s.earlier%s%s", out->path,
                  (int)(ending - name), name, number, ending);
     }
     if (rename(path.text, aside.text) != 0)
@@ -84,10 +89,10 @@ static bool has_only_lines_of(const char *text, const char *whole) {
 }
 
 /* A run writes its recipe in one form, which keeps no comment and no relative path. */
-static bool is_own_recipe(const ls_run *run, const char *path) {
+static bool is_own_recipe(const ls_out *out, const char *path) {
     ls_error ignored;
     size_t size = 0;
-    char *text = holds_a_run(run) ? ls_file_read(path, LS_RECIPE_LIMIT, &size, &ignored) : NULL;
+    char *text = holds_a_run(out) ? ls_file_read(path, LS_RECIPE_LIMIT, &size, &ignored) : NULL;
     ls_recipe *recipe = text ? ls_recipe_parse(path, text, size, (ls_names){0}, &ignored) : NULL;
     char *written = recipe ? ls_recipe_text(ls_recipe_settings(recipe), &ignored) : NULL;
     bool own = text && written && has_only_lines_of(text, written);
@@ -97,16 +102,16 @@ static bool is_own_recipe(const ls_run *run, const char *path) {
     return own;
 }
 
-static bool is_own(const ls_run *run, const char *name) {
-    ls_path path = ls_run_path(run->out, name);
+static bool is_own(const ls_out *out, const char *name) {
+    ls_path path = ls_run_path(out->path, name);
     for (size_t i = 0; i < LS_COUNT(files); i++)
         if (strcmp(name, files[i].name) == 0)
-            return ls_file_is_own(path.text, pattern_of(run, i));
-    return strcmp(name, "recipe.yaml") == 0 ? is_own_recipe(run, path.text)
+            return ls_file_is_own(path.text, pattern_of(out, i));
+    return strcmp(name, "recipe.yaml") == 0 ? is_own_recipe(out, path.text)
                                             : ls_safetensors_is_own(path.text);
 }
 
-bool ls_run_make_room(const ls_run *run, const char *name, ls_error *error) {
-    return ls_claim_check(run->claim, error) &&
-           (is_own(run, name) || ls_run_set_aside(run, name, "was not written by a run", error));
+bool ls_out_make_room(const ls_out *out, const char *name, ls_error *error) {
+    return ls_claim_check(out->claim, error) &&
+           (is_own(out, name) || ls_out_set_aside(out, name, "was not written by a run", error));
 }
