@@ -1,4 +1,4 @@
-DATA_TOOL_OBJECTS := $(call objects,$(wildcard data_tools/*.c))
+DATA_TOOL_OBJECTS := $(call objects,$(wildcard data_tools/*.c data_tools/*/*.c))
 
 all: $(BUILD)/lockstep-data
 

@@ -2,7 +2,7 @@
 #ifndef LOCKSTEP_TESTS_FUZZ_CONVERTER_H
 #define LOCKSTEP_TESTS_FUZZ_CONVERTER_H
 
-#include "../../data_tools/reader.h"
+#include "../../data_tools/sources/reader.h"
 #include "frame.h"
 
 #include "lockstep/arguments.h"

@@ -1,7 +1,7 @@
 /* Captions in any format and, unless the second file is empty, a split's list: as far as the words'
  * numbers and the scorer. */
-#include "../../data_tools/caption_source.h"
-#include "../../data_tools/caption_split.h"
+#include "../../data_tools/captions/caption_source.h"
+#include "../../data_tools/captions/caption_split.h"
 #include "converter.h"
 
 #include "lockstep/caption.h"

@@ -1,5 +1,5 @@
 /* lockstep-data cifar, on a test batch and a file of names, binary or pickled. */
-#include "../../data_tools/commands.h"
+#include "../../data_tools/commands/commands.h"
 #include "converter.h"
 
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* lockstep-data mnist, on a file of images and one of labels. */
-#include "../../data_tools/commands.h"
+#include "../../data_tools/commands/commands.h"
 #include "converter.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* A label list and, unless the second file is empty, a class list. */
-#include "../../data_tools/class_list.h"
-#include "../../data_tools/samples.h"
+#include "../../data_tools/labels/class_list.h"
+#include "../../data_tools/labels/samples.h"
 #include "converter.h"
 
 enum { COLUMN = 3, SKIP_BAD = 4, WHERE = 8, VALIDATION = 16 };

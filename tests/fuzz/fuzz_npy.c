@@ -1,5 +1,5 @@
 /* Region features in .npy and .npz files. */
-#include "../../data_tools/npy.h"
+#include "../../data_tools/formats/npy.h"
 #include "converter.h"
 
 #include <math.h>

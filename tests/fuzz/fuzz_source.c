@@ -1,5 +1,5 @@
 /* A tar or a zip as a source: listed, read member by member, and labelled by its folders. */
-#include "../../data_tools/samples.h"
+#include "../../data_tools/labels/samples.h"
 #include "converter.h"
 
 #include <stdio.h>

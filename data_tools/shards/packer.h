@@ -1,0 +1,27 @@
+/* One rank's work: runs of image files, each made into a staged shard by all of its threads. */
+#ifndef LOCKSTEP_DATA_TOOLS_PACKER_H
+#define LOCKSTEP_DATA_TOOLS_PACKER_H
+
+#include "../sources/reader.h"
+#include "conversion.h"
+
+#include "lockstep/progress.h"
+
+/* The samples of one shard. */
+typedef struct ls_run {
+    uint64_t key;
+    ls_member *members;
+    int count;
+} ls_run;
+
+typedef struct ls_packer ls_packer;
+
+/* `conversion` and `root`, the tree's, outlive the packer. */
+ls_packer *ls_packer_create(const ls_conversion *conversion, const char *root, ls_error *error);
+void ls_packer_destroy(ls_packer *packer); /* takes NULL */
+
+/* Runs must come in the order of their samples. `progress`, unless NULL, moves on by `weight`. */
+bool ls_packer_pack(ls_packer *packer, ls_run run, ls_progress *progress, int64_t weight,
+                    ls_error *error);
+
+#endif
