@@ -28,8 +28,11 @@ static json_t *window_json(const ls_log_window *window, ls_score_kinds totals) {
 }
 
 static bool read_window(json_t *json, const ls_task *task, ls_log_window *window) {
-    for (int i = 0; task && i < task->totals.count; i++)
-        window->totals[i] = json_number_value(json_object_get(json, task->totals.items[i].name));
+    for (int i = 0; task && i < task->totals.count; i++) {
+        const ls_score_kind *kind = &task->totals.items[i];
+        if (kind->in_training && json_unpack(json, "{sF}", kind->name, &window->totals[i]) != 0)
+            return false;
+    }
     return json_unpack(json, "{sF sF sF sF}", "loss", &window->loss, "samples", &window->samples,
                        "grad_norm", &window->grad_norm, "updates", &window->updates) == 0;
 }

@@ -1,6 +1,7 @@
 /* The table of tasks, and the named scores that they give. */
 #include "../support/unit.h"
 
+#include "../../src/run/record.h"
 #include "lockstep/recipe.h"
 #include "lockstep/task.h"
 
@@ -61,12 +62,31 @@ static void a_damaged_score_stays_within_its_limits(void **state) {
     json_decref(json);
 }
 
+static void a_record_needs_the_totals_that_its_log_shows(void **state) {
+    (void)state;
+    for (const ls_task *const *task = ls_tasks; *task; task++) {
+        ls_error error;
+        ls_record record = {.recipe = (char[]){""}, .steps_per_epoch = 4, .window.totals = {3}};
+        char *text = ls_record_text(&record, *task, &error);
+        assert_true(ls_record_parse(text, *task, &record, &error));
+        assert_true(record.window.totals[0] == 3);
+        ls_record_clear(&record);
+
+        strstr(text, (*task)->totals.items[0].name)[0] = '_';
+        assert_false(ls_record_parse(text, *task, &record, &error));
+        assert_int_equal(error.status, LS_BAD_INPUT);
+        ls_record_clear(&record);
+        free(text);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_row_is_whole),
         cmocka_unit_test(every_choice_of_best_is_a_score_of_some_task),
         cmocka_unit_test(a_score_keeps_any_names_through_json),
         cmocka_unit_test(a_damaged_score_stays_within_its_limits),
+        cmocka_unit_test(a_record_needs_the_totals_that_its_log_shows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
