@@ -24,6 +24,16 @@ static bool check_labels(ls_session *session, ls_error *error) {
     return ls_classes_fit(&session->data, session->model->classes, error);
 }
 
+/* A sequential model's head is as its layers say, whatever classes were inherited. */
+static bool check_inherited_head(const ls_job *job, const ls_model *model, ls_error *error) {
+    int64_t classes = job->resolved.classes;
+    return job->task->has_vocabulary || !classes || classes == model->classes ||
+           ls_refuse(error,
+                     "%s: the last layer has %d outputs, but the checkpoint's has %d; to change "
+                     "the head, start another run from its weights with model.weights",
+                     job->name, model->classes, (int)classes);
+}
+
 static bool resolve_metric(ls_job *job, ls_error *error) {
     ls_metric *metric = &job->resolved.best;
     if (*metric == LS_METRIC_AUTO)
@@ -62,6 +72,7 @@ static bool for_training(ls_session *session, int ranks, json_t *teacher, json_t
         !ls_classes_choose(&session->data, &session->job, teacher, first, error) ||
         !ls_shapes_of_splits(&session->job, &session->data, &options, error) ||
         !make_model(session, options, error) ||
+        !check_inherited_head(&session->job, session->model, error) ||
         !ls_shapes_check(&session->job, &session->data, session->model, error) ||
         !check_labels(session, error))
         return false;

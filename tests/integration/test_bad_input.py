@@ -83,6 +83,8 @@ NEW_RUN = {
         "another model",
         "1 more tensor",
     ],
+    f"{FORK}|model.layers.9={{linear: 5}}": ["5 outputs", "checkpoint's has 6", "model.weights"],
+    f"{FORK}|model.layers.9={{linear: 7}}": ["7 outputs", "checkpoint's has 6", "model.weights"],
     "out=train.h5/run": ["train.h5"],
 }
 # One of each stage at which start-up can fail.
@@ -123,6 +125,7 @@ def test_a_new_run_is_refused_and_leaves_nothing(inputs, tmp_path, overrides, ra
         ("train.micro_batch=8", ["train.micro_batch"], 1),
         ("precision=bf16", ["precision"], 1),
         ("model.layers=[flatten, {linear: 6}]", ["model.layers"], 1),
+        ("model.layers.9={linear: 5}", ["5 outputs", "checkpoint's has 6"], 3),
         ("train.epochs=1", ["step 5"], 1),
         ("data.train=other.h5", ["data.train"], 3),
         ("data.train=absent.h5", ["absent.h5"], 1),
