@@ -34,7 +34,7 @@ def top(tmp_path_factory):
 
 def without_mpi(*variables):
     """The words that start a command with only these variables, and with less of this machine."""
-    words = ["env", "-i", f"PATH={Path(sys.executable).resolve().parent}:/usr/bin:/bin", *variables]
+    words = ["env", "-i", f"PATH={Path(sys.executable).parent}:/usr/bin:/bin", *variables]
     if run("unshare", "--mount", "true", status=None).returncode:
         return words
     patterns = "*mpi*", "*pmix*", "*hdf5*", "*hwloc*", "libopen-*", "libmca_*"
