@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import accuracy
 import backend
 import gradients
 import programs
-import real_data
 import sanitizer
 import speed
 from trial import Trial
@@ -53,7 +53,7 @@ ROWS = [
     Row("graph-replay", backend.replay, 60),
     Row("nccl-two-ranks", backend.two_ranks, 90),
     Row("train-two-ranks", programs.two_ranks, 120),
-    Row("real-data", real_data.train, 150),
+    Row("real-data", accuracy.train, 150),
     BF16["speed-lockstep"],
     BF16["speed-pytorch-eager"],
     BF16["speed-deterministic"],
