@@ -3,9 +3,9 @@
 import json
 
 from PIL import Image
+from tiny import Run, samples
 
 from support import lockstep, lockstep_data
-from tiny import Run, samples
 
 
 def test_the_same_picture_in_any_format_converts_and_predicts_alike(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from support import ROOT, run
 
-# The file `missing` holds what the probe would report. Installing a library's package strikes it out.
+# The file `missing` holds what the probe would report. Installing a package strikes its library.
 INSTALLER = r"""
 echo "${0##*/} $*" >>"$STATE/log"
 for word; do
