@@ -6,6 +6,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <zlib.h>
@@ -93,7 +94,12 @@ bool fuzz_convert(const ls_command *command, const char *option, ls_error *error
     if (!command->run(&arguments, NULL, error))
         return false;
     check_split("out/test");
-    FUZZ_CHECK(remove("out/test.json") == 0); /* so that no input depends on the one before */
+    /* So that no input depends on the one before. */
+    glob_t written;
+    FUZZ_CHECK(glob("out/*", 0, NULL, &written) == 0);
+    for (size_t i = 0; i < written.gl_pathc; i++)
+        FUZZ_CHECK(remove(written.gl_pathv[i]) == 0);
+    globfree(&written);
     return true;
 }
 

@@ -90,7 +90,7 @@ void fuzz_seeds(void) {
     };
     for (size_t i = 0; i < LS_COUNT(seeds); i++)
         fuzz_seed_text(seeds[i]);
-    static const uint16_t wide[] = u"model: {name: a}";
+    static const uint16_t wide[] = u"\ufeffmodel: {name: a}";
     fuzz_seed(wide, sizeof wide - 2);
     add_words(&ls_recipe_key);
     FUZZ_WORDS(": ", "\n  ", "- ", "\1", "=", "null", "auto", "true", "<<: ", "&a ", "*a", "---\n",

@@ -274,8 +274,10 @@ def test_a_live_job_on_another_host_keeps_its_directory(tmp_path):
     run = FaultyRun(tmp_path)
     leave_claim(run, "elsewhere")
     process = run.start(ranks=1)
+    beats = 0
     while process.poll() is None:
-        leave_claim(run, "elsewhere", beats=time.monotonic_ns())
+        beats += 1
+        leave_claim(run, "elsewhere", beats)
         time.sleep(0.05)
     assert "(job 77, process 1 on elsewhere)" in the_error(finish(process, status=2))
     assert [path.name for path in run.out.iterdir()] == [".claim"]
