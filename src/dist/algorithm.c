@@ -5,7 +5,6 @@
 #include "lockstep/log.h"
 #include "lockstep/memory.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -14,8 +13,8 @@ enum {
     MOST_HOPS = 64, /* beyond it Lockstep's has no chance, and would connect to too many nodes */
 };
 
-/* Lockstep's must take less than this share of the library's best time, in most turns. */
-static const double clear_lead = 0.9;
+/* Lockstep's must take less than this share of the library's time, in most turns. */
+static const double clear_lead = 0.95;
 
 typedef struct contest {
     ls_dist *dist;
@@ -41,15 +40,11 @@ static double time_once(const contest *self, ls_algorithm algorithm) {
 static ls_algorithm find_winner(const contest *self) {
     time_once(self, LS_ALGORITHM_MPI); /* each may have connections to make */
     time_once(self, LS_ALGORITHM_OWN);
-    double best = INFINITY;
-    double own[TURNS];
-    for (int turn = 0; turn < TURNS; turn++) {
-        best = fmin(best, time_once(self, LS_ALGORITHM_MPI));
-        own[turn] = time_once(self, LS_ALGORITHM_OWN);
-    }
     int wins = 0;
-    for (int turn = 0; turn < TURNS; turn++)
-        wins += own[turn] < clear_lead * best;
+    for (int turn = 0; turn < TURNS; turn++) {
+        double library = time_once(self, LS_ALGORITHM_MPI);
+        wins += time_once(self, LS_ALGORITHM_OWN) < clear_lead * library;
+    }
     return 2 * wins > TURNS ? LS_ALGORITHM_OWN : LS_ALGORITHM_MPI;
 }
 
